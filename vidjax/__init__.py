@@ -1,0 +1,20 @@
+"""Video models in JAX. `vidjax.load` opens a run or a saved model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vidjax.errors import UserError
+
+if TYPE_CHECKING:
+    from vidjax.inference import Model, load
+
+__all__ = ["Model", "UserError", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `vidjax --help` does not wait for JAX.
+    if name in ("Model", "load"):
+        return getattr(importlib.import_module("vidjax.inference"), name)
+    if name == "data":
+        return importlib.import_module("vidjax.data")
+    raise AttributeError(f"module 'vidjax' has no attribute {name!r}")

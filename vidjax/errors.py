@@ -1,5 +1,9 @@
 """Mistakes that the user can fix. The command line prints these without a traceback."""
 
+import difflib
+from collections.abc import Iterable
+from typing import get_args
+
 
 class UserError(ValueError):
     """A wrong path, field, shape or file. The message names it and the fix."""
@@ -7,3 +11,23 @@ class UserError(ValueError):
 
 class MediaError(UserError):
     """A media file that cannot be read whole. The message names the file and the cause."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about a misspelt name: the nearest choice, or else all of them."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {listing(choices, limit=40)}."
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """Joins the first few items and counts the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def check_choice(field: str, value: object, literal: object) -> None:
+    """Refuses a value that the `Literal` type does not list."""
+    if value not in get_args(literal):
+        raise UserError(f"{field}={value!r} is unknown. {suggest(str(value), get_args(literal))}")

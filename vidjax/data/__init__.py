@@ -1,0 +1,21 @@
+"""From files to batches: sources say what exists, `media` decodes, and inputs sample and crop."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vidjax.data.clips import VideoClips
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.inputs import Inputs
+from vidjax.errors import MediaError
+
+if TYPE_CHECKING:
+    from vidjax.data.media import read_audio, read_video
+
+__all__ = ["Dataset", "Example", "Inputs", "MediaError", "VideoClips", "read_audio", "read_video"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that models and the train step work without PyAV.
+    if name in ("read_audio", "read_video"):
+        return getattr(importlib.import_module("vidjax.data.media"), name)
+    raise AttributeError(f"module 'vidjax.data' has no attribute {name!r}")

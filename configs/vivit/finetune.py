@@ -1,0 +1,54 @@
+"""Fine-tunes a public ViT-Ti on any folder of videos, on a laptop.
+
+    vidjax train --config vivit/finetune --data my_videos --workdir runs/a
+
+A clip is 16 frames over 1.9 seconds, at 96 pixels. There are no flips, since a class may depend on left and
+right. With a GPU, try `vivit/finetune:B,full_size`. The size follows `init.source`, which can be any ViT or ViViT.
+"""
+
+from ml_collections import ConfigDict
+
+from vidjax.augment import Augment
+from vidjax.config import bind
+from vidjax.data import VideoClips
+from vidjax.tasks import Classification
+from vidjax.training import optimisers, schedules
+from vidjax.training.experiment import Experiment
+from vivit_jax import ViViT, convert
+from vivit_jax.recipe import IMAGENET_21K_VITS, MODELS, Variants
+
+_SIZES: Variants = {
+    "Ti": {"init.source": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"},
+    "S": {"init.source": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k", "learning_rate": 1e-4},
+    "B": {"init.source": "google/vit-base-patch16-224", "learning_rate": 1e-4},
+    "L": {"init.source": IMAGENET_21K_VITS["L"], "learning_rate": 5e-5},
+    "H": {"init.source": IMAGENET_21K_VITS["H"], "learning_rate": 5e-5, "inputs.crop_size": 112},
+}
+
+VARIANTS: Variants = {
+    **MODELS,
+    "factorised_dot_product": {**MODELS["factorised_dot_product"], **_SIZES["S"]},  # Ti has three heads.
+    **_SIZES,
+    "full_size": {"inputs.num_frames": 32, "inputs.stride": 2, "inputs.crop_size": 224},
+    "linear_probe": {"frozen": ("backbone",), "learning_rate": 3e-3},
+}
+
+
+def get_config() -> ConfigDict:
+    return bind(
+        Experiment,
+        inputs=bind(
+            VideoClips, num_frames=16, stride=3, crop_size=96, resize_ratio=1.0, scale_jitter=(1.0, 1.25)
+        ),
+        backbone=bind(ViViT),
+        init=bind(convert, source=_SIZES["Ti"]["init.source"]),
+        task=bind(Classification, label_smoothing=0.1),
+        augment=bind(Augment),
+        optimiser=bind(optimisers.adamw),
+        schedule=bind(schedules.cosine, warmup_epochs=10, max_warmup_share=0.1),
+        batch_size=8,
+        learning_rate=2e-4,
+        num_epochs=15,
+        min_steps=200,
+        checkpoint_every=100,
+    )

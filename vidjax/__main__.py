@@ -1,0 +1,3 @@
+from vidjax.cli import main
+
+main()

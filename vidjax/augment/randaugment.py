@@ -1,0 +1,118 @@
+"""RandAugment as the official ViViT uses it: no geometric operations, and statistics over the whole clip.
+
+Each operation maps (clip, level, key) to a clip [T, H, W, 3] of whole numbers from 0 to 255, held as floats.
+The level is the magnitude divided by 10.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from vidjax.augment.colour import luma
+
+Operation = Callable[[jax.Array, float, jax.Array], jax.Array]
+
+
+def identity(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return clip
+
+
+def auto_contrast(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    lowest, highest = clip.min(axis=(0, 1, 2)), clip.max(axis=(0, 1, 2))
+    # The half keeps exact quotients from rounding to just below a whole number.
+    stretched = jnp.floor(((clip - lowest) * 255 + 0.5) / jnp.maximum(highest - lowest, 1))
+    return jnp.where(highest > lowest, stretched, clip)
+
+
+def equalise(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    def one_channel(values: jax.Array) -> jax.Array:
+        counts = jnp.bincount(values.ravel(), length=256)
+        step = (values.size - counts[values.max()]) // 255
+        table = (jnp.cumsum(counts) - counts + step // 2) // jnp.maximum(step, 1)
+        return jnp.where(step == 0, values, jnp.minimum(table, 255)[values])
+
+    return jax.vmap(one_channel, in_axes=-1, out_axes=-1)(clip.astype(jnp.int32)).astype(clip.dtype)
+
+
+def invert(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return 255 - clip
+
+
+def posterise(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    # At least one bit stays: below magnitude 2.5 the official formula would turn the clip black.
+    step = 2 ** (8 - min(max(int(4 * level), 1), 8))
+    return jnp.floor(clip / step) * step
+
+
+def solarise(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return jnp.where(clip < int(256 * level), clip, 255 - clip)
+
+
+def solarise_add(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return jnp.where(clip < 128, jnp.minimum(clip + int(110 * level), 255), clip)
+
+
+def colour(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return _enhance(jnp.round(luma(clip)), clip, level)
+
+
+def contrast(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return _enhance(jnp.round(luma(clip).mean()), clip, level)
+
+
+def brightness(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return _enhance(jnp.zeros(()), clip, level)
+
+
+def sharpness(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    """Moves away from a 3x3 blur whose centre weighs 5 and whose other cells weigh 1. Borders stay."""
+    neighbourhoods = jax.lax.reduce_window(clip, 0.0, jax.lax.add, (1, 3, 3, 1), (1, 1, 1, 1), "VALID")
+    blurred = jnp.round((neighbourhoods + 4 * clip[:, 1:-1, 1:-1]) / 13)
+    return _enhance(clip.at[:, 1:-1, 1:-1].set(blurred), clip, level)
+
+
+def cutout(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    """Greys the same square in every frame. Its official size holds at 224 pixels and scales with the crop."""
+    _, height, width, _ = clip.shape
+    half_side = int(40 * level * min(height, width) / 224)
+    centre = jax.random.randint(key, (2,), 0, jnp.array([height, width]))
+    rows, columns = jnp.arange(height) - centre[0], jnp.arange(width) - centre[1]
+    rows, columns = ((-half_side <= offsets) & (offsets < half_side) for offsets in (rows, columns))
+    return jnp.where((rows[:, None] & columns)[..., None], 128, clip)
+
+
+def _enhance(degenerate: jax.Array, clip: jax.Array, level: float) -> jax.Array:
+    return jnp.floor(jnp.clip(degenerate + (1.8 * level + 0.1) * (clip - degenerate), 0, 255))
+
+
+OPERATIONS: tuple[Operation, ...] = (
+    identity,
+    auto_contrast,
+    equalise,
+    invert,
+    posterise,
+    solarise,
+    solarise_add,
+    colour,
+    contrast,
+    brightness,
+    sharpness,
+    cutout,
+)
+
+
+def randaugment(key: jax.Array, clip: jax.Array, num_operations: int, magnitude: float) -> jax.Array:
+    """Applies operations drawn with replacement to one clip in [0, 1]."""
+
+    def call(operation: Operation, clip: jax.Array, key: jax.Array) -> jax.Array:
+        return operation(clip, magnitude / 10, key)
+
+    def apply_one(clip: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
+        choice_key, operation_key = jax.random.split(key)
+        choice = jax.random.randint(choice_key, (), 0, len(OPERATIONS))
+        branches = [functools.partial(call, operation) for operation in OPERATIONS]
+        return jax.lax.switch(choice, branches, clip, operation_key), None
+
+    return jax.lax.scan(apply_one, jnp.round(clip * 255), jax.random.split(key, num_operations))[0] / 255

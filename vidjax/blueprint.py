@@ -1,0 +1,96 @@
+"""Separates an NNX model into its structure and a flat dictionary of named arrays."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from vidjax.errors import UserError, listing
+
+# Keyed by attribute path, such as "backbone/embedding/kernel". Values are arrays, or their shapes.
+Weights = dict[str, Any]
+
+_NOT_RANDOM_STATE = nnx.Not(nnx.RngState)
+
+
+def weights_of(model: nnx.Module, kind: nnx.filterlib.Filter = _NOT_RANDOM_STATE) -> Weights:
+    """A model's parameters and other state, such as batch-norm statistics."""
+    return {_name(path): variable.get_value() for path, variable in nnx.to_flat_state(nnx.state(model, kind))}
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path))
+
+
+class Blueprint:
+    """A model without its weights. Making one checks the arguments but allocates and compiles nothing."""
+
+    def __init__(self, make: Callable[[nnx.Rngs], nnx.Module]):
+        self._make = make
+        model = nnx.eval_shape(lambda: make(nnx.Rngs(0)))
+        self._graph, self._state = nnx.split(model)
+        self.shapes = {
+            name: jax.ShapeDtypeStruct(value.shape, value.dtype) for name, value in weights_of(model).items()
+        }
+        self.parameter_names = tuple(weights_of(model, nnx.Param))
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(self.shapes[name].size for name in self.parameter_names)
+
+    def complete(
+        self, weights: Mapping[str, Any], seed: int = 0, shardings: Weights | None = None
+    ) -> Weights:
+        """Puts `weights` on the devices, and initialises there whatever they leave out."""
+        self.check(weights, whole=False)
+        missing = [name for name in self.shapes if name not in weights]
+
+        def initialise() -> Weights:
+            fresh = weights_of(self._make(nnx.Rngs(seed)))
+            return {name: fresh[name] for name in missing}
+
+        def place(name: str) -> jax.Array:
+            if shardings is None:
+                return jnp.asarray(weights[name], self.shapes[name].dtype)
+            array = weights[name].astype(self.shapes[name].dtype, copy=False)
+            return jax.make_array_from_callback(array.shape, shardings[name], array.__getitem__)
+
+        placed = {name: place(name) for name in weights}
+        if missing:
+            placement = {name: shardings[name] for name in missing} if shardings else None
+            placed |= jax.jit(initialise, out_shardings=placement)()
+        return placed
+
+    def check(self, weights: Mapping[str, Any], *, whole: bool) -> None:
+        """Refuses weights that the model has no place for or, if `whole`, that leave a place empty."""
+        if extra := [name for name in weights if name not in self.shapes]:
+            raise UserError(f"the model has no place for the weights {listing(extra)}.")
+        if whole and (missing := [name for name in self.shapes if name not in weights]):
+            raise UserError(f"the weights {listing(missing)} are missing.")
+        for name, array in weights.items():
+            if array.shape != self.shapes[name].shape:
+                raise UserError(
+                    f"{name} has shape {array.shape}, but the model needs {self.shapes[name].shape}."
+                )
+
+    def assemble(self, weights: Mapping[str, Any], training_key: jax.Array | None = None) -> Any:
+        """The model around `weights`: in evaluation mode, or in training mode if given a key."""
+        filled = []
+        for index, (path, variable) in enumerate(nnx.to_flat_state(self._state)):
+            # Layers that keep their own random streams, such as `nnx.Dropout`, are seeded afresh each step.
+            if isinstance(variable, nnx.RngKey):
+                key = jax.random.key(0) if training_key is None else training_key
+                value = jax.random.split(jax.random.fold_in(key, index), variable.shape)
+            elif isinstance(variable, nnx.RngCount):
+                value = jnp.zeros(variable.shape, variable.dtype)
+            else:
+                value = weights[_name(path)]
+            filled.append((path, variable.replace(value)))
+        model = nnx.merge(self._graph, nnx.from_flat_state(filled), copy=True)
+        if training_key is None:
+            model.eval()
+        else:
+            model.train()
+        return model

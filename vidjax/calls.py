@@ -1,0 +1,70 @@
+"""A postponed call to a class or function: how configs and saved models name their parts."""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from vidjax.errors import UserError
+
+PROJECT_PACKAGES = ("vidjax", "vivit_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    factory: Callable[..., Any]
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def build(self, **runtime: Any) -> Any:
+        return self.factory(**{**self.arguments, **runtime})
+
+    def with_arguments(self, **arguments: Any) -> "Call":
+        return Call(self.factory, {**self.arguments, **arguments})
+
+    def to_json(self) -> dict[str, Any]:
+        return {"class": public_name(self.factory), **self.arguments}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], kind: type, trusted: Collection[str]) -> "Call":
+        """Accepts only a subclass of `kind`, from this project or from a module that `trusted` names."""
+        name = stored["class"]
+        module, _, attribute = name.rpartition(".")
+        allowed = (*PROJECT_PACKAGES, *trusted)
+        if not any(module == package or module.startswith(f"{package}.") for package in allowed):
+            raise UserError(
+                f"it names the class {name}, and importing {module} would run that module's code. "
+                f"If you trust it, pass --trust {module}, or trusted_modules=[{module!r}] in Python."
+            )
+        try:
+            factory = getattr(importlib.import_module(module), attribute)
+        except (ImportError, AttributeError) as error:
+            raise UserError(f"it needs the class {name}, which cannot be imported ({error}).") from error
+        if not (inspect.isclass(factory) and issubclass(factory, kind)):
+            raise UserError(f"it names {name} where a {kind.__name__} belongs.")
+        return cls(factory, {key: as_tuples(value) for key, value in stored.items() if key != "class"})
+
+
+def parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The arguments that a class or function takes, with their annotations and defaults."""
+    # The NNX metaclass hides a class's signature behind (*args, **kwargs), so ask `__init__`.
+    function = factory.__init__ if inspect.isclass(factory) else factory
+    found = inspect.signature(function, eval_str=True).parameters
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return {name: item for name, item in found.items() if name != "self" and item.kind not in variadic}
+
+
+def public_name(factory: Callable[..., Any]) -> str:
+    """The shortest dotted name, such as `vivit_jax.ViViT`. It survives a move between files."""
+    parts = factory.__module__.split(".")
+    for end in range(1, len(parts)):
+        package = ".".join(parts[:end])
+        if getattr(sys.modules.get(package), factory.__name__, None) is factory:
+            return f"{package}.{factory.__name__}"
+    return f"{factory.__module__}.{factory.__qualname__}"
+
+
+def as_tuples(value: Any) -> Any:
+    """Undoes what JSON does to tuples."""
+    return tuple(as_tuples(item) for item in value) if isinstance(value, list) else value

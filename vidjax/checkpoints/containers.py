@@ -1,0 +1,185 @@
+"""Reads the tensors in another project's checkpoint. What they mean is the model packages' business."""
+
+import dataclasses
+import json
+import os
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.serialization
+import flax.traverse_util
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+
+from vidjax.errors import UserError, listing
+
+Tensors = dict[str, np.ndarray]
+
+_USUAL_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "checkpoint")
+_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".msgpack")
+_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Container:
+    """Nested keys are joined by "/". The two configs are those beside the file, and empty if absent."""
+
+    name: str
+    tensors: Tensors
+    config: dict[str, Any]
+    preprocessor: dict[str, Any]
+
+
+def read_container(source: str | os.PathLike[str]) -> Container:
+    """Takes a file, a folder or a Hugging Face Hub name, and recognises the format from the content."""
+    name = os.fspath(source)
+    path = Path(name).expanduser()
+    if not path.exists():
+        path = _download(name)
+    if path.is_dir():
+        path = _weights_file(path)
+    configs = (_read_json(path.with_name(file)) for file in ("config.json", "preprocessor_config.json"))
+    return Container(name, _read_tensors(path), *configs)
+
+
+def _download(name: str) -> Path:
+    """Fetches only the files that are read: a Hub repository often holds the same weights three times."""
+    repository = name.removeprefix("hf-hub:")
+    if not _HUB_NAME.fullmatch(repository) or repository.endswith(_WEIGHT_SUFFIXES):
+        raise UserError(f"The checkpoint {name} does not exist.")
+    import huggingface_hub as hub
+
+    problems: list[Exception] = []
+
+    def fetch(file: str) -> Path | None:
+        try:
+            return Path(hub.hf_hub_download(repository, file))
+        except (
+            hub.errors.EntryNotFoundError,
+            hub.errors.HfHubHTTPError,
+            hub.errors.HFValidationError,
+        ) as error:
+            problems.append(error)
+            return None
+
+    config = fetch("config.json")
+    weights = config and next(filter(None, map(fetch, _USUAL_FILES[:3])), None)
+    if config is None or weights is None:
+        raise UserError(
+            f"The checkpoint {name} is not a file or folder here, and could not be fetched from the Hugging Face "
+            f"Hub ({type(problems[0]).__name__}). Check the name and the connection, or download it and give its path."
+        )
+    if "model_type" in _read_json(config):
+        fetch("preprocessor_config.json")
+    for shard in _shards(weights):
+        fetch(shard)
+    return weights
+
+
+def _weights_file(folder: Path) -> Path:
+    for name in _USUAL_FILES:
+        if (folder / name).is_file():
+            return folder / name
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    if numbered := [path for path in files if re.fullmatch(r"checkpoint_\d+", path.name)]:
+        return max(numbered, key=lambda path: int(path.name.partition("_")[2]))
+    candidates = [path for path in files if path.suffix in _WEIGHT_SUFFIXES]
+    if len(candidates) != 1:
+        found = f"several ({listing(path.name for path in candidates)}): name one" if candidates else "none"
+        raise UserError(f"{folder} should hold one file of weights, but it holds {found}.")
+    return candidates[0]
+
+
+def _shards(path: Path) -> list[str]:
+    is_index = path.name.endswith(".index.json")
+    return (
+        sorted({Path(file).name for file in _read_json(path).get("weight_map", {}).values()})
+        if is_index
+        else []
+    )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from error
+    return content if isinstance(content, dict) else {}
+
+
+def _read_tensors(path: Path) -> Tensors:
+    if shards := _shards(path):
+        return {
+            name: array for shard in shards for name, array in _read_tensors(path.with_name(shard)).items()
+        }
+    kind, read = _recognise(path)
+    try:
+        flat = flax.traverse_util.flatten_dict(read(path))
+    except UserError:
+        raise
+    except Exception as error:  # Each library has exceptions of its own for a damaged file.
+        cause = str(error).partition("\n")[0][:200]
+        raise UserError(
+            f"{path} starts like {kind} but cannot be read; it may be cut short ({cause})."
+        ) from error
+    return {
+        "/".join(map(str, key)): _as_float32(value)
+        for key, value in flat.items()
+        if isinstance(value, np.ndarray)
+    }
+
+
+def _recognise(path: Path) -> tuple[str, Callable[[Path], Mapping[str, Any]]]:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start[8:9] == b"{" and start[4:8] == bytes(4):
+        return "a safetensors file", _read_safetensors
+    if start.startswith(b"PK"):
+        return "a NumPy or PyTorch archive", _read_archive
+    if start[:1] == b"\x80":
+        return "a PyTorch file", _read_torch
+    if b"\x81" <= start[:1] <= b"\x8f" or start[:1] == b"\xde":  # A msgpack map.
+        return "a Flax checkpoint", lambda path: flax.serialization.msgpack_restore(path.read_bytes())
+    if start.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
+    raise UserError(f"{path} is not a checkpoint: it is not safetensors, npz, Flax msgpack or PyTorch.")
+
+
+def _read_safetensors(path: Path) -> Tensors:
+    with safetensors.safe_open(path, framework="numpy") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+def _read_archive(path: Path) -> Mapping[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        is_numpy = all(name.endswith(".npy") for name in archive.namelist())
+    if not is_numpy:
+        return _read_torch(path)
+    with np.load(path, allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def _read_torch(path: Path) -> Mapping[str, Any]:
+    try:
+        import torch
+    except ImportError:
+        raise UserError(
+            f"{path} is a PyTorch file, and reading it needs PyTorch: pip install torch"
+        ) from None
+
+    def to_numpy(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: to_numpy(item) for key, item in value.items()}
+        return value.detach().float().numpy() if isinstance(value, torch.Tensor) else value
+
+    return to_numpy(torch.load(path, map_location="cpu", weights_only=True))
+
+
+def _as_float32(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.dtype("V2"):  # npz has no name for bfloat16.
+        array = array.view(jnp.bfloat16)
+    return array.astype(np.float32, copy=False) if jnp.issubdtype(array.dtype, jnp.floating) else array

@@ -1,0 +1,70 @@
+"""Everything about a model but its weights."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from flax import nnx
+
+from vidjax.blueprint import Blueprint
+from vidjax.calls import Call
+from vidjax.data.inputs import Inputs
+from vidjax.tasks import Task
+
+
+class Features(nnx.Module):
+    """A backbone with no head."""
+
+    def __init__(self, backbone: Any):
+        self.backbone = backbone
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """`task_call` is None for a model with no head.
+
+    `trained_on` holds the signatures of the training examples when the validation split was made
+    automatically, so that `evaluate` can leave them out.
+    """
+
+    inputs_call: Call
+    backbone_call: Call
+    task_call: Call | None
+    class_names: tuple[str, ...]
+    trained_on: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        return self.inputs_call.build()
+
+    @functools.cached_property
+    def task(self) -> Task | None:
+        return self.task_call and self.task_call.build(class_names=self.class_names)
+
+    @functools.cached_property
+    def blueprint(self) -> Blueprint:
+        def make(rngs: nnx.Rngs) -> nnx.Module:
+            backbone = self.backbone_call.build(input_shape=self.inputs.shape, rngs=rngs)
+            return self.task.build_model(backbone, rngs) if self.task else Features(backbone)
+
+        return Blueprint(make)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "inputs": self.inputs_call.to_json(),
+            "backbone": self.backbone_call.to_json(),
+            "task": self.task_call and self.task_call.to_json(),
+            "class_names": self.class_names,
+            "trained_on": self.trained_on,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], trusted: Collection[str] = ()) -> "Description":
+        return cls(
+            Call.from_json(stored["inputs"], Inputs, trusted),
+            Call.from_json(stored["backbone"], nnx.Module, trusted),
+            stored["task"] and Call.from_json(stored["task"], Task, trusted),
+            tuple(stored["class_names"]),
+            tuple(stored["trained_on"]),
+        )

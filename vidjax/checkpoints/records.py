@@ -1,0 +1,39 @@
+"""The versioned JSON file that says what a folder is."""
+
+import json
+from typing import Any
+
+from etils import epath
+
+from vidjax.errors import UserError
+
+
+def read_record(path: epath.Path, kind: str, version: int) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: it is not JSON ({error}).") from error
+    if (
+        not isinstance(record, dict)
+        or record.get("format") != kind
+        or not isinstance(record.get("version"), int)
+    ):
+        raise UserError(f"{path} does not describe a {kind}.")
+    if record["version"] > version:
+        raise UserError(
+            f"{path} has format version {record['version']}, and this vidjax reads up to {version}. Upgrade vidjax."
+        )
+    return record
+
+
+def write_record(path: epath.Path, kind: str, version: int, fields: dict[str, Any]) -> None:
+    write_whole(
+        path, json.dumps({**fields, "format": kind, "version": version}, indent=1, default=repr) + "\n"
+    )
+
+
+def write_whole(path: epath.Path, text: str) -> None:
+    """After a crash, the file holds either all of `text` or what it held before."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(text.encode(errors="surrogateescape"))
+    partial.replace(path)

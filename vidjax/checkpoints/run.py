@@ -1,0 +1,113 @@
+"""A run directory: its record, its lock, its log of metrics and its checkpoints."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+from etils import epath
+
+from vidjax.blueprint import Weights
+from vidjax.checkpoints.records import read_record, write_record
+from vidjax.errors import UserError, listing
+
+FORMAT, VERSION = "vidjax run", 1
+# The key, on evaluation rows of the log, whose highest value marks the best checkpoint.
+SCORE = "val_score"
+
+
+class Run:
+    def __init__(self, path: epath.PathLike):
+        self.path = epath.Path(path).expanduser()
+        self.record_file = self.path / "run.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+
+    def exists(self) -> bool:
+        return self.record_file.exists()
+
+    def read(self) -> dict[str, Any]:
+        return read_record(self.record_file, FORMAT, VERSION)
+
+    def write(self, fields: dict[str, Any]) -> None:
+        write_record(self.record_file, FORMAT, VERSION, fields)
+
+    def check_usable(self) -> None:
+        """A new run needs a folder that is empty, apart from hidden files and a scheduler's logs."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file, but --workdir takes a folder.")
+        if self.path.exists() and not self.exists():
+            names = sorted(path.name for path in self.path.iterdir())
+            if others := [
+                name for name in names if name[0] != "." and not name.endswith((".log", ".out", ".err"))
+            ]:
+                raise UserError(
+                    f"{self.path} is not a vidjax run, and it holds other files ({listing(others)}). "
+                    f"Choose a new or empty --workdir; nothing was changed."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second run out. The system frees the lock when its process dies. Buckets have no locks."""
+        if "://" in str(self.path):
+            yield
+            return
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from None
+        try:
+            yield
+        finally:
+            if not self.exists():  # A run that never started leaves no trace.
+                with contextlib.suppress(OSError):
+                    (self.path / ".lock").unlink()
+                    for folder in created:
+                        folder.rmdir()
+            lock.release()
+
+    def steps(self) -> list[int]:
+        """The steps with a finished checkpoint, oldest first."""
+        folders = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
+        # On a bucket a folder cannot be renamed into place, so Orbax marks a finished one with a file.
+        unmarked_is_whole = "://" not in str(self.path)
+        return sorted(
+            int(folder.name)
+            for folder in folders
+            if folder.name.isdecimal() and (unmarked_is_whole or (folder / "commit_success.txt").exists())
+        )
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of the log, less one that a crash cut short."""
+        rows = []
+        for line in self.metrics_file.read_bytes().splitlines() if self.metrics_file.exists() else ():
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
+
+    def scores(self) -> dict[int, float]:
+        return {row["step"]: row[SCORE] for row in self.metrics() if SCORE in row}
+
+    def read_weights(self, checkpoint: str | int) -> Weights:
+        """The weights of the "last" or "best" checkpoint, or of a step, in host memory."""
+        from vidjax.checkpoints.store import best_step, read_weights
+
+        steps = self.steps()
+        if not steps:
+            raise UserError(f"{self.path} has no checkpoint yet. Run `vidjax train` again to continue it.")
+        named = {
+            "last": steps[-1],
+            "best": best_step(self.scores(), steps),
+            **{str(step): step for step in steps},
+        }
+        step = named.get(str(checkpoint))
+        if step is None:
+            choices = [name for name in named if named[name] is not None]
+            raise UserError(f"{self.path} has no {checkpoint!r} checkpoint. It has: {', '.join(choices)}.")
+        return read_weights(self.checkpoints / str(step))

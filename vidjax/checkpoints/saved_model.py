@@ -1,0 +1,70 @@
+"""A saved model: a folder with `model.json` and `model.safetensors`. Runs open through the same door."""
+
+import json
+from collections.abc import Collection
+
+import numpy as np
+import safetensors.numpy
+from etils import epath
+
+from vidjax.blueprint import Weights
+from vidjax.checkpoints.description import Description
+from vidjax.checkpoints.records import read_record, write_record
+from vidjax.checkpoints.run import Run
+from vidjax.errors import UserError
+
+FORMAT, VERSION = "vidjax model", 1
+RECORD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+
+
+def is_vidjax_model(path: epath.Path) -> bool:
+    return path.is_dir() and ((path / RECORD_FILE).exists() or Run(path).exists())
+
+
+def check_free(folder: epath.Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} already exists. Choose a new folder; nothing was overwritten.")
+
+
+def save_model(folder: epath.Path, description: Description, weights: Weights) -> None:
+    check_free(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
+    (folder / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(arrays))
+    write_record(
+        folder / RECORD_FILE, FORMAT, VERSION, description.to_json()
+    )  # Last: it marks the folder whole.
+
+
+def read_model(
+    path: epath.Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
+) -> tuple[Description, Weights]:
+    """Reads a saved model, or a run's `checkpoint` ("last", "best" or a step), into host memory."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give a run directory or a saved model.")
+    if not is_vidjax_model(path):
+        raise UserError(
+            f"{path} is neither a run directory nor a saved model. "
+            f"If it is another project's checkpoint, turn it into one with `vidjax convert`."
+        )
+    run = Run(path)
+    if run.exists():
+        stored, weights = run.read()["model"], run.read_weights(checkpoint)
+    elif checkpoint != "last":
+        raise UserError(
+            f"{path} is a saved model, which has one set of weights and no {checkpoint!r} checkpoint."
+        )
+    else:
+        stored = read_record(path / RECORD_FILE, FORMAT, VERSION)
+        try:
+            weights = safetensors.numpy.load((path / WEIGHTS_FILE).read_bytes())
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{path / WEIGHTS_FILE} is damaged: {error}.") from error
+    try:
+        description = Description.from_json(stored, trusted)
+        description.blueprint.check(weights, whole=True)
+    except KeyError as error:
+        raise UserError(f"Cannot load {path}: its description has no {json.dumps(error.args[0])}.") from error
+    except (UserError, TypeError) as error:
+        raise UserError(f"Cannot load {path}: {error}") from error
+    return description, weights

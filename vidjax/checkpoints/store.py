@@ -1,0 +1,181 @@
+"""A run's Orbax checkpoints: asynchronous, atomic, and verified when read.
+
+A checkpoint has three items. `weights` and `optimiser` are flat dictionaries of arrays, and `manifest` gives
+each array's shape, dtype and checksum.
+"""
+
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jax.experimental import multihost_utils
+
+from vidjax.blueprint import Weights
+from vidjax.errors import UserError, listing
+
+logger = logging.getLogger(__name__)
+
+Items = dict[str, Weights]
+
+# Two, so that a damaged newest checkpoint still leaves one to resume from.
+NUM_LATEST_KEPT = 2
+
+
+class DamagedCheckpointError(UserError):
+    def __init__(self, folder: epath.Path, cause: object):
+        super().__init__(f"The checkpoint {folder} is damaged ({_first_line(cause)}).")
+
+
+def best_step(scores: Mapping[int, float], steps: Collection[int]) -> int | None:
+    """The step with the highest score; of equals, the one that trained longest."""
+    return max(
+        (step for step in steps if step in scores), key=lambda step: (scores[step], step), default=None
+    )
+
+
+class CheckpointStore:
+    """Keeps the latest checkpoints and the best. `scores` maps steps to validation scores, as they come."""
+
+    def __init__(self, folder: epath.Path):
+        self.folder = folder.resolve()
+        self.scores: dict[int, float] = {}
+        self._manager: ocp.CheckpointManager | None = None
+
+    def restore_newest(self, steps: Sequence[int], shapes: Items) -> tuple[int, Items] | None:
+        """Restores the newest readable step onto the shardings in `shapes`, and sets damaged ones aside."""
+        damaged: list[tuple[int, DamagedCheckpointError]] = []
+        for step in reversed(steps):
+            try:
+                items = _read(self.folder / str(step), shapes)
+            except DamagedCheckpointError as error:
+                damaged.append((step, error))
+                continue
+            multihost_utils.sync_global_devices("checkpoint read")
+            for bad_step, problem in damaged:
+                aside = self.folder.parent / f"damaged-checkpoint-{bad_step}-{int(time.time())}"
+                if jax.process_index() == 0:
+                    (self.folder / str(bad_step)).rename(aside)
+                logger.warning(f"{problem} It is now {aside}, and the run goes back to step {step}.")
+            multihost_utils.sync_global_devices("damaged checkpoints moved")
+            return step, items
+        if damaged:
+            raise UserError(f"{damaged[0][1]} There is no earlier one to resume from; nothing was changed.")
+        return None
+
+    def save(self, step: int, items: Items) -> None:
+        """Returns once the arrays are copied to the host; a thread writes them."""
+        checksums, finite = jax.device_get(_inspect(items))
+        if not finite:
+            raise UserError(
+                f"The weights are not finite after step {step}, so they were not saved. Lower learning_rate."
+            )
+        manifest = {
+            item: {
+                name: {
+                    "shape": array.shape,
+                    "dtype": array.dtype.name,
+                    "checksum": int(checksums[item][name]),
+                }
+                for name, array in arrays.items()
+            }
+            for item, arrays in items.items()
+        }
+        arguments = {item: ocp.args.StandardSave(arrays) for item, arrays in items.items()}
+        with self._explaining_failure():
+            if self._manager is None:
+                options = ocp.CheckpointManagerOptions(preservation_policy=self)
+                self._manager = ocp.CheckpointManager(self.folder, options=options)
+            self._manager.save(
+                step, args=ocp.args.Composite(**arguments, manifest=ocp.args.JsonSave(manifest)), force=True
+            )
+
+    def close(self) -> None:
+        """Waits for the checkpoint that is being written."""
+        manager, self._manager = self._manager, None
+        if manager is not None:
+            with self._explaining_failure():
+                manager.close()
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: object) -> list[bool]:
+        """Orbax's preservation policy."""
+        steps = [checkpoint.step for checkpoint in checkpoints]
+        kept = {*sorted(steps)[-NUM_LATEST_KEPT:], best_step(self.scores, steps)}
+        return [step in kept for step in steps]
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
+            raise UserError(
+                f"A checkpoint could not be written to {self.folder} ({_first_line(error)}). The earlier ones "
+                f"are intact: free some space, and run the same command to continue."
+            ) from error
+
+
+def read_weights(folder: epath.Path) -> Weights:
+    """The weights alone, as NumPy arrays, whatever devices wrote them."""
+    with _reading(folder):
+        manifest = _manifest(folder)["weights"]
+        target = {
+            name: np.empty(entry["shape"], jnp.dtype(entry["dtype"])) for name, entry in manifest.items()
+        }
+        weights = _restore(folder / "weights", target)
+        _verify({name: _checksum(array) for name, array in weights.items()}, manifest)
+    return weights
+
+
+def _read(folder: epath.Path, shapes: Items) -> Items:
+    with _reading(folder):
+        manifest = _manifest(folder)
+        items = {item: _restore(folder / item, target) for item, target in shapes.items()}
+        for item, checksums in jax.device_get(_inspect(items)[0]).items():
+            _verify(checksums, manifest[item])
+    return items
+
+
+@contextlib.contextmanager
+def _reading(folder: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, MemoryError, jax.errors.JaxRuntimeError):
+        raise  # These say nothing about the checkpoint.
+    except Exception as error:  # Orbax raises plain `Exception` for an unreadable array.
+        raise DamagedCheckpointError(folder, error) from error
+
+
+def _manifest(folder: epath.Path) -> dict[str, Any]:
+    return json.loads((folder / "manifest" / "metadata").read_bytes())
+
+
+def _restore(folder: epath.Path, target: Weights) -> Weights:
+    with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
+        return checkpointer.restore(folder.resolve(), args=ocp.args.StandardRestore(target))
+
+
+def _verify(checksums: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:
+    if wrong := [name for name, checksum in checksums.items() if checksum != manifest[name]["checksum"]]:
+        raise ValueError(f"the checksum of {listing(wrong, 3)} is wrong")
+
+
+def _checksum(array: Any) -> Any:
+    """The wrapping sum of the bits. It is exact, so it does not depend on how the array is sharded."""
+    return array.view(f"uint{8 * array.dtype.itemsize}").sum(dtype=np.uint32)
+
+
+@jax.jit
+def _inspect(items: Items) -> tuple[Items, jax.Array]:
+    finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(items)]).all()
+    return jax.tree.map(_checksum, items), finite
+
+
+def _first_line(cause: object) -> str:
+    return str(cause).strip().partition("\n")[0].partition(" [source locations")[0][:300]

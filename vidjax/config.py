@@ -1,0 +1,144 @@
+"""Config files: describing calls with `bind`, finding a file by name, variants and overrides."""
+
+import ast
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+from ml_collections import ConfigDict
+
+from vidjax.calls import Call, parameters
+from vidjax.errors import UserError, suggest
+
+CONFIG_MODULE = "vidjax_config_file"
+# Arguments that follow from the data or from other fields, and so never stand in a config.
+_DERIVED = ("input_shape", "class_names", "rngs")
+
+
+def bind(factory: Callable[..., object], /, **overrides: object) -> ConfigDict:
+    """Describes a call to `factory`, with its defaults copied in so that flags can reach them."""
+    known = {name: item for name, item in parameters(factory).items() if name not in _DERIVED}
+    for name in overrides:
+        if name not in known:
+            raise UserError(f"{factory.__name__} has no setting {name!r}. {suggest(name, known)}")
+    defaults = {name: item.default for name, item in known.items() if item.default is not item.empty}
+    return ConfigDict({"factory": factory, **defaults, **overrides}, type_safe=False).lock()
+
+
+def shipped_configs() -> dict[str, Path]:
+    package = Path(__file__).parent
+    # A wheel holds the folder inside the package; a checkout holds it beside the package.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.py"))}
+
+
+def read_config_file(name: str) -> dict[str, Any]:
+    """Runs a shipped config, or a file at that path, and returns the names that it defines."""
+    shipped = shipped_configs()
+    path = (
+        Path(name) if Path(name).is_file() else shipped.get(name.removeprefix("configs/").removesuffix(".py"))
+    )
+    if path is None:
+        raise UserError(f"{name} is neither a file nor a shipped config. {suggest(name, shipped)}")
+    if path.suffix != ".py":
+        raise UserError(f"{path} is not a config: a config is a Python file that defines get_config().")
+    if path not in shipped.values():
+        sys.path.append(str(path.resolve().parent))  # Like a script, it may import the files beside it.
+    names = runpy.run_path(str(path), run_name=CONFIG_MODULE)
+    if "get_config" not in names:
+        raise UserError(f"{path} is not a config: it does not define get_config().")
+    return names
+
+
+def load_config(name: str, overrides: Mapping[str, object] | None = None) -> ConfigDict:
+    """Reads `NAME_OR_FILE[:VARIANT,VARIANT...]`, then applies overrides such as {"inputs.stride": 4}."""
+    file, _, variants = (name, "", "") if Path(name).is_file() or ":" not in name else name.rpartition(":")
+    names = read_config_file(file)
+    if variants and "VARIANTS" not in names and parameters(names["get_config"]):
+        config, variants = names["get_config"](variants), ""  # The ml-collections convention.
+    else:
+        config = names["get_config"]()
+    if not isinstance(config, ConfigDict) or "factory" not in config:
+        raise UserError(f"{file}: get_config() must return bind(Experiment, ...) or load_config(...).")
+    known = names.get("VARIANTS", {})
+    for variant in filter(None, variants.split(",")):
+        if variant not in known:
+            raise UserError(f"{file} has no variant {variant!r}. {suggest(variant, known) if known else ''}")
+        override(config, known[variant])
+    return override(config, overrides or {})
+
+
+def override(config: ConfigDict, values: Mapping[str, object]) -> ConfigDict:
+    """Sets existing fields in place. Text is parsed as the field's type, as on the command line."""
+    for path, value in values.items():
+        *parents, field = path.split(".")
+        node = config
+        for parent in parents:
+            node = node.get(parent) if isinstance(node, ConfigDict) else None
+        if not isinstance(node, ConfigDict) or field not in node or field == "factory":
+            fields = [name for name in flatten(to_call(config)) if not name.endswith("factory")]
+            same_name = [name for name in fields if name.rpartition(".")[2] == field]
+            hint = f"Did you mean {same_name[0]!r}?" if same_name else suggest(path, fields)
+            raise UserError(f"The config has no field {path!r}. {hint}")
+        if isinstance(value, ConfigDict):
+            value = value.copy_and_resolve_references()  # Variant tables are shared between loads.
+        else:
+            value = _validate(path, parameters(node.factory)[field], value)
+        with node.unlocked():
+            del node[field]
+            node[field] = value
+    return config
+
+
+def to_call(config: ConfigDict, prefix: str = "") -> Call:
+    """Checks each field against the type that its factory declares, and freezes the result."""
+    known = parameters(config.factory)
+    arguments = {}
+    for name, value in config.items():
+        if name == "factory":
+            continue
+        if name not in known:
+            raise UserError(f"The config has an unknown field {prefix + name!r}. {suggest(name, known)}")
+        is_part = isinstance(value, ConfigDict)
+        arguments[name] = (
+            to_call(value, f"{prefix}{name}.") if is_part else _validate(prefix + name, known[name], value)
+        )
+    return Call(config.factory, arguments)
+
+
+def flatten(call: Call, prefix: str = "") -> dict[str, Any]:
+    """Every field by its dotted name, with each factory given by its public name."""
+    fields = {f"{prefix}factory": call.to_json()["class"]}
+    for name, value in call.arguments.items():
+        fields |= flatten(value, f"{prefix}{name}.") if isinstance(value, Call) else {prefix + name: value}
+    return fields
+
+
+def _validate(path: str, parameter: inspect.Parameter, value: object) -> object:
+    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+    adapter = pydantic.TypeAdapter(
+        list[annotation], config={"arbitrary_types_allowed": True, "allow_inf_nan": False}
+    )  # type: ignore[valid-type]
+    problems = []
+    for reading in _readings(value) if isinstance(value, str) else [value]:
+        try:
+            return adapter.validate_python([reading])[0]
+        except pydantic.ValidationError as error:
+            problems.append(error.errors()[0]["msg"])
+    problem = problems[0].replace("Input should", "it should")
+    raise UserError(f"The config field {path} cannot be {value!r}: {problem}.")
+
+
+def _readings(text: str) -> list[object]:
+    """What text from the command line could mean, likeliest first."""
+    if text.lower() == "none":
+        return [None, text]
+    words = tuple(word.strip() for word in text.strip("()[]").split(",") if word.strip())
+    try:
+        return [ast.literal_eval(text), text, words]
+    except (ValueError, SyntaxError):
+        return [text, words]

@@ -1,0 +1,80 @@
+"""The tf.data pipeline that turns the training stream into batches. TensorFlow is used nowhere else."""
+
+import json
+import os
+from collections.abc import Generator, Sequence
+from types import ModuleType
+
+import numpy as np
+
+from vidjax.data.stream import BrokenFiles, TrainingStream
+
+Batch = dict[str, np.ndarray]
+
+_PREFETCHED_BATCHES = 2
+
+
+def import_tensorflow() -> ModuleType:
+    """TensorFlow, quiet and blind to accelerators, whose memory it would otherwise claim."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    import tensorflow as tf
+
+    for kind in ("GPU", "TPU"):
+        tf.config.set_visible_devices([], kind)
+    return tf
+
+
+def training_batches(
+    stream: TrainingStream,
+    *,
+    steps: range,
+    batch_size: int,
+    rows: Sequence[int],
+    num_workers: int,
+    broken: BrokenFiles,
+) -> Generator[Batch, None, None]:
+    """Yields this host's `rows` of each step's global batch, as {"inputs": ..., "targets": ...}."""
+    tf = import_tensorflow()
+    blank_target = np.zeros_like(stream.target(stream.examples[0]))
+    # TensorFlow would wrap an exception in its own, so one crosses as an index into this list.
+    errors: list[Exception] = []
+
+    def load(count: np.int64) -> tuple[np.ndarray, np.ndarray, str, int]:
+        step, row = divmod(int(count), len(rows))
+        try:
+            sample = stream.load(steps[step] * batch_size + rows[row])
+        except Exception as error:
+            errors.append(error)
+            return (
+                np.zeros(stream.inputs.shape, stream.inputs.host_dtype),
+                blank_target,
+                "[]",
+                errors.index(error),
+            )
+        return sample.inputs, sample.target, json.dumps(sample.failures), -1
+
+    types = (tf.as_dtype(stream.inputs.host_dtype), tf.as_dtype(blank_target.dtype), tf.string, tf.int64)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.threading.private_threadpool_size = num_workers
+    dataset = (
+        tf.data.Dataset.range(len(steps) * len(rows))
+        .map(
+            tf.autograph.experimental.do_not_convert(
+                lambda count: tuple(tf.numpy_function(load, [count], types))
+            ),
+            num_parallel_calls=num_workers,
+            deterministic=True,
+        )
+        .batch(len(rows))
+        .prefetch(_PREFETCHED_BATCHES)
+        .with_options(options)
+    )
+    for inputs, targets, failures, error_indices in dataset.as_numpy_iterator():
+        if error_indices.max() >= 0:
+            raise errors[error_indices[error_indices >= 0][0]]
+        for messages in failures:
+            for message in json.loads(messages):
+                broken.add(message)
+        yield {"inputs": inputs, "targets": targets}

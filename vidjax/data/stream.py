@@ -1,0 +1,86 @@
+"""The training stream: every example and every random draw follows from the seed and the position."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vidjax.data.examples import Example
+from vidjax.data.inputs import Inputs
+from vidjax.errors import MediaError, UserError
+
+logger = logging.getLogger(__name__)
+
+_ORDER, _DRAWS = 0, 1  # Keep the two kinds of generator apart under one seed.
+
+
+class Sample(NamedTuple):
+    inputs: np.ndarray
+    target: np.ndarray
+    failures: tuple[str, ...]  # One message for each broken file that was tried first.
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingStream:
+    """Row `i` of step `s`, counted from 0, is position `s * batch_size + i`. Each epoch is a new shuffle."""
+
+    examples: Sequence[Example]
+    inputs: Inputs
+    target: Callable[[Example], np.ndarray]
+    seed: int
+    max_broken_files: int
+
+    def index_at(self, position: int) -> int:
+        epoch, offset = divmod(position, len(self.examples))
+        return int(_shuffle(self.seed, epoch, len(self.examples))[offset])
+
+    def load(self, position: int) -> Sample:
+        """A broken file gives way to another, drawn from the same generator and so the same on every run."""
+        rng = np.random.default_rng([self.seed, _DRAWS, position])
+        index = self.index_at(position)
+        failures: dict[int, str] = {}
+        while True:
+            example = self.examples[index]
+            try:
+                return Sample(
+                    self.inputs.sample(example, rng), self.target(example), tuple(failures.values())
+                )
+            except MediaError as error:
+                failures[index] = str(error)
+            if len(failures) > min(self.max_broken_files, len(self.examples) - 1):
+                raise _too_many(failures.values(), self.max_broken_files)
+            while index in failures:
+                index = int(rng.integers(len(self.examples)))
+
+
+class BrokenFiles:
+    """Names each broken training file once, and stops the run when there are too many."""
+
+    def __init__(self, budget: int):
+        self.budget = budget
+        self.messages: dict[str, str] = {}
+
+    def add(self, message: str) -> None:
+        path = message.partition(": ")[0]
+        if path not in self.messages:
+            self.messages[path] = message
+            if len(self.messages) > self.budget:
+                raise _too_many(self.messages.values(), self.budget)
+            logger.warning(
+                f"Replacing a broken training file ({len(self.messages)} of {self.budget} allowed): {message}"
+            )
+
+
+def _too_many(messages: Iterable[str], budget: int) -> UserError:
+    lines = "".join(f"\n  {message}" for message in messages)
+    return UserError(
+        f"Too many training files are broken. Repair them, or raise max_broken_files from {budget}:{lines}"
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _shuffle(seed: int, epoch: int, length: int) -> np.ndarray:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(length)

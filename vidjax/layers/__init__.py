@@ -1,0 +1,36 @@
+"""Layers that the models share. Every choice of backend is made here.
+
+Weights are float32. A layer computes in the dtype of its input, so one cast of the batch selects bfloat16.
+"""
+
+from vidjax.layers.attention import attention
+from vidjax.layers.basic import Dense, LayerNorm
+from vidjax.layers.batch_axis import constrain_batch, per_shard
+from vidjax.layers.embeddings import TubeletEmbedding
+from vidjax.layers.noise import Noise
+from vidjax.layers.stack import BlockStack
+from vidjax.layers.transformer import (
+    AttentionBranch,
+    AttentionPattern,
+    Gelu,
+    MlpBranch,
+    TransformerBlock,
+    TransformerShape,
+)
+
+__all__ = [
+    "AttentionBranch",
+    "AttentionPattern",
+    "BlockStack",
+    "Dense",
+    "Gelu",
+    "LayerNorm",
+    "MlpBranch",
+    "Noise",
+    "TransformerBlock",
+    "TransformerShape",
+    "TubeletEmbedding",
+    "attention",
+    "constrain_batch",
+    "per_shard",
+]

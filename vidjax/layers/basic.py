@@ -1,0 +1,17 @@
+"""Flax's dense and norm layers, made to answer in the dtype of their input."""
+
+import jax
+from flax import nnx
+
+
+class Dense(nnx.Linear):
+    def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
+        outputs = inputs @ self.kernel[...].astype(inputs.dtype)
+        return outputs if self.bias is None else outputs + self.bias[...].astype(inputs.dtype)
+
+
+class LayerNorm(nnx.LayerNorm):
+    """The statistics are float32 whatever the input."""
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
+        return super().__call__(inputs).astype(inputs.dtype)

@@ -1,0 +1,7 @@
+"""Tasks: each puts a head on a backbone and owns the targets, the loss and the metrics."""
+
+from vidjax.tasks.base import Prediction, Task
+from vidjax.tasks.classification import Classification, Classifier
+from vidjax.tasks.verb_noun import VerbNounClassification
+
+__all__ = ["Classification", "Classifier", "Prediction", "Task", "VerbNounClassification"]

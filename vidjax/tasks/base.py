@@ -1,0 +1,59 @@
+"""What the training loop, evaluation and prediction ask of a task."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from flax import nnx
+
+from vidjax.data.examples import Example
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    path: str
+    prediction: str
+    score: float
+    scores: dict[str, float] = dataclasses.field(repr=False)  # Every output, likeliest first.
+
+
+class Task(abc.ABC):
+    """A subclass takes `class_names`, and its own settings, as keyword arguments."""
+
+    # The best checkpoint is the one with the highest value of this metric.
+    main_metric: str
+    # What each column of a target stands for. A flip exchanges the columns of mirrored names.
+    output_names: Sequence[str]
+
+    @abc.abstractmethod
+    def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:
+        """A module that holds the backbone as `.backbone` and maps a batch to outputs [B, K]."""
+
+    @abc.abstractmethod
+    def target(self, example: Example) -> np.ndarray:
+        """The float32 target [K] of one example. Raises `UserError` for a label that it cannot encode."""
+
+    @abc.abstractmethod
+    def loss(
+        self, model: nnx.Module, inputs: jax.Array, targets: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """The mean loss of a batch, and scalars to log. Mixup may have blended the targets."""
+
+    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
+        """Reduces the outputs [views, K] of one example to [K]. The official ViViT averages logits."""
+        return outputs.mean(axis=0)
+
+    @abc.abstractmethod
+    def predict(self, path: str, outputs: np.ndarray) -> Prediction:
+        """Names the merged outputs [K] of one example."""
+
+    @abc.abstractmethod
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """Scores a whole split, from merged outputs [N, K] and targets [N, K]."""
+
+    @classmethod
+    def numbered_classes(cls, num_outputs: int) -> tuple[str, ...]:
+        """Class names for a checkpoint that stores none."""
+        return tuple(map(str, range(num_outputs)))

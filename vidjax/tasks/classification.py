@@ -1,0 +1,124 @@
+"""One class for each example."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+
+from vidjax.data.examples import Example
+from vidjax.errors import UserError, suggest
+from vidjax.layers import Dense
+from vidjax.tasks.base import Prediction, Task
+
+
+class Classifier(nnx.Module):
+    """A backbone and a linear head, which starts at zero. The head is float32 in every precision."""
+
+    def __init__(
+        self, backbone: Any, num_outputs: int, *, pre_logits_width: int | None = None, rngs: nnx.Rngs
+    ):
+        self.backbone = backbone
+        self.pre_logits = Dense(backbone.width, pre_logits_width, rngs=rngs) if pre_logits_width else None
+        self.head = Dense(
+            pre_logits_width or backbone.width, num_outputs, kernel_init=nnx.initializers.zeros, rngs=rngs
+        )
+
+    def __call__(self, inputs: jax.Array, *, key: jax.Array | None = None) -> jax.Array:
+        features = self.backbone(inputs, key=key).astype(jnp.float32)
+        if self.pre_logits is not None:
+            features = jnp.tanh(self.pre_logits(features))
+        return self.head(features)
+
+
+class Classification(Task):
+    """Softmax cross-entropy.
+
+    Args:
+        label_smoothing: the share of each target that is spread evenly over all classes.
+        pre_logits_width: puts a Dense and tanh before the head, as some Google ViTs have.
+    """
+
+    main_metric = "top1"
+
+    def __init__(
+        self, *, class_names: Sequence[str], label_smoothing: float = 0.0, pre_logits_width: int | None = None
+    ):
+        if len(class_names) < 2:
+            raise UserError(
+                f"Classification needs at least two classes, but there is only {list(class_names)}."
+            )
+        if not 0 <= label_smoothing < 1:
+            raise UserError(f"label_smoothing must be at least 0 and below 1, not {label_smoothing}.")
+        self.output_names = tuple(class_names)
+        self.label_smoothing = label_smoothing
+        self.pre_logits_width = pre_logits_width
+        self._columns = {name: column for column, name in enumerate(class_names)}
+
+    def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> Classifier:
+        return Classifier(backbone, len(self.output_names), pre_logits_width=self.pre_logits_width, rngs=rngs)
+
+    def target(self, example: Example) -> np.ndarray:
+        return self._mark(example, [example.only_label()])
+
+    def loss(
+        self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        logits = model(inputs, key=key)
+        losses, hits = [], []
+        for head in self._heads():
+            smoothed = optax.smooth_labels(targets[:, head], self.label_smoothing)
+            losses.append(optax.softmax_cross_entropy(logits[:, head], smoothed))
+            hits.append(logits[:, head].argmax(-1) == targets[:, head].argmax(-1))
+        return jnp.mean(jnp.stack(losses)), {"accuracy": jnp.stack(hits).all(axis=0).mean()}
+
+    def predict(self, path: str, outputs: np.ndarray) -> Prediction:
+        scores = self._scores(outputs, slice(None))
+        return Prediction(path, *next(iter(scores.items())), scores)
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        ranks = label_ranks(outputs, targets)
+        losses = -(log_softmax(outputs) * targets).sum(-1)
+        return {
+            "top1": float(np.mean(ranks < 1)),
+            "top5": float(np.mean(ranks < 5)),
+            "loss": float(losses.mean()),
+        }
+
+    def _heads(self) -> list[slice]:
+        """The groups of columns that each have a softmax of their own."""
+        return [slice(None)]
+
+    def _mark(self, example: Example, names: Sequence[str]) -> np.ndarray:
+        """A target with a 1 in the column of each name."""
+        target = np.zeros(len(self.output_names), np.float32)
+        for name in names:
+            if name not in self._columns:
+                raise UserError(
+                    f"{example.path} has the class {name!r}, which is not among the model's classes. "
+                    f"Classes are matched by name. {suggest(name, self.output_names)}"
+                )
+            target[self._columns[name]] = 1
+        return target
+
+    def _scores(self, outputs: np.ndarray, head: slice) -> dict[str, float]:
+        """One head's probabilities by name, likeliest first."""
+        names, probabilities = self.output_names[head], np.exp(log_softmax(outputs[head]))
+        return {
+            names[column]: float(probabilities[column])
+            for column in np.argsort(-outputs[head], kind="stable")
+        }
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """In NumPy, because a JAX call would compile again for each shape."""
+    return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=-1, keepdims=True)
+
+
+def label_ranks(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """How many classes come before the true one in each row. As in `predict`, the earlier wins a tie."""
+    order = np.argsort(-outputs, axis=-1, kind="stable")
+    return np.argmax(order == targets.argmax(-1, keepdims=True), axis=-1)

@@ -1,0 +1,1 @@
+"""One sharded loop for every model and task. Only `loop` needs TensorFlow, and only `experiment` a config."""

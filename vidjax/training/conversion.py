@@ -1,0 +1,42 @@
+"""A config's starting point, saved as a model without any training."""
+
+import logging
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from vidjax.checkpoints.saved_model import check_free, save_model
+from vidjax.errors import UserError
+from vidjax.training.experiment import Experiment
+
+logger = logging.getLogger(__name__)
+
+
+def convert(config: ConfigDict, source: str, output: str, classes_file: str | None = None) -> None:
+    experiment, folder = Experiment.from_config(config), epath.Path(output).expanduser()
+    if experiment.init is None:
+        raise UserError(
+            "This config has no converter (its `init` is None). Use one that starts from a checkpoint."
+        )
+    check_free(folder)
+    pretrained = experiment.convert(experiment.init.with_arguments(source=source), for_training=False)
+    if pretrained.new:
+        pretrained = pretrained.without_head(
+            "it would read untrained layers, and its answers would mean nothing"
+        )
+    task, class_names = None, pretrained.class_names or ()
+    if classes_file:
+        lines = epath.Path(classes_file).read_bytes().decode("utf-8-sig", errors="replace").splitlines()
+        class_names = tuple(filter(None, map(str.strip, lines)))
+        if len(set(class_names)) < len(class_names):
+            raise UserError(f"{classes_file} names a class twice.")
+    if class_names or pretrained.num_outputs:
+        task = experiment.task
+        class_names = class_names or task.factory.numbered_classes(pretrained.num_outputs)  # type: ignore[attr-defined]
+        if (count := len(task.build(class_names=class_names).output_names)) != pretrained.num_outputs:
+            raise UserError(
+                f"{classes_file or source} names {count} outputs, but the converted model has {pretrained.num_outputs}."
+            )
+    description = pretrained.describe(experiment.inputs, task, class_names)
+    save_model(folder, description, description.blueprint.complete(pretrained.weights, experiment.seed))
+    logger.info(f"Saved {folder}, with {f'{pretrained.num_outputs} outputs' if task else 'no head'}.")

@@ -1,0 +1,88 @@
+"""Scores each example of a split exactly once, on any number of hosts."""
+
+import csv
+import dataclasses
+import io
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from vidjax.blueprint import Weights
+from vidjax.checkpoints.records import write_whole
+from vidjax.data.examples import Example
+from vidjax.errors import MediaError, UserError
+from vidjax.tasks import Task
+from vidjax.training.hosts import gather_json, gather_rows
+from vidjax.training.scoring import Scorer
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """`outputs` [N, K] has one row for each of `examples`. `skipped` has a message for each broken file."""
+
+    task: Task
+    examples: list[Example]
+    outputs: np.ndarray
+    skipped: list[str]
+    metrics: dict[str, Any]
+
+    def write(self, folder: epath.Path) -> None:
+        table = io.StringIO()
+        writer = csv.writer(table, lineterminator="\n")
+        writer.writerow(["path", "label", "prediction", "score"])
+        for example, outputs in zip(self.examples, self.outputs, strict=True):
+            result = self.task.predict(example.path, outputs)
+            names = (example.path, ";".join(example.labels), result.prediction)
+            writer.writerow([*map(_as_text, names), f"{result.score:.7g}"])
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / "predictions.csv", table.getvalue())
+        write_whole(
+            folder / "metrics.json", json.dumps({**self.metrics, "skipped": self.skipped}, indent=1) + "\n"
+        )
+
+
+def check_labels(task: Task, examples: Sequence[Example]) -> None:
+    """Raises for the first label that the task cannot encode, before any time is spent."""
+    for example in {example.labels: example for example in reversed(examples)}.values():
+        task.target(example)
+
+
+def evaluate(
+    scorer: Scorer,
+    weights: Weights,
+    task: Task,
+    examples: Sequence[Example],
+    *,
+    each_batch: Callable[[], None] = lambda: None,
+    each_example: Callable[[], None] = lambda: None,
+) -> Evaluation:
+    """A broken file is never replaced: it is left out of the metrics, and counted beside them."""
+    check_labels(task, examples)
+    merged, failures = {}, []
+    for index, result in scorer(weights, examples, each_batch):
+        if isinstance(result, MediaError):
+            failures.append((index, str(result)))
+        else:
+            merged[index] = task.merge_views(result)
+        each_example()
+    skipped = [message for _, message in sorted(item for host in gather_json(failures) for item in host)]
+    if len(skipped) == len(examples):
+        raise UserError("None of the files could be read:\n  " + "\n  ".join(skipped[:10]))
+    indices, outputs = gather_rows(merged)
+    if not np.isfinite(outputs).all():
+        raise UserError(
+            "The model's outputs are not finite, so it cannot be scored. Its training has diverged."
+        )
+    scored = [examples[index] for index in indices]
+    metrics = task.metrics(outputs, np.stack([task.target(example) for example in scored]))
+    return Evaluation(
+        task, scored, outputs, skipped, {**metrics, "num_examples": len(scored), "num_skipped": len(skipped)}
+    )
+
+
+def _as_text(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

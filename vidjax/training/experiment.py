@@ -1,0 +1,117 @@
+"""The top-level fields of every config, and what follows from them once the data is known."""
+
+import dataclasses
+import math
+from typing import Annotated
+
+from ml_collections import ConfigDict
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from vidjax.blueprint import Weights
+from vidjax.calls import Call
+from vidjax.checkpoints.description import Description
+from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.config import flatten, to_call
+from vidjax.errors import UserError
+from vidjax.hardware import Precision, compute_dtype
+from vidjax.training.step import Learner
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """A config is `bind(Experiment, ...)`, and each part in it is a `bind` too. docs/configs.md explains each field."""
+
+    inputs: Call
+    backbone: Call
+    task: Call
+    optimiser: Call
+    schedule: Call
+    augment: Call | None = None
+    init: Call | None = None
+
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    batch_size: PositiveInt = 64
+    learning_rate: PositiveFloat = 0.1
+    clip_norm: PositiveFloat | None = 1.0
+    frozen: tuple[str, ...] = ()
+
+    num_epochs: PositiveFloat = 30.0
+    min_steps: PositiveInt = 1
+    num_steps: PositiveInt | None = None
+
+    log_every: PositiveInt = 10
+    checkpoint_every: PositiveInt = 1000
+    eval_every: NonNegativeInt | None = None
+
+    precision: Precision = "auto"
+    fsdp: PositiveInt | None = None
+    accumulation_steps: PositiveInt = 1
+    remat: bool = False
+    scan_layers: bool = True
+    num_workers: PositiveInt | None = None
+    max_broken_files: NonNegativeInt | None = None
+
+    @classmethod
+    def from_config(cls, config: ConfigDict) -> "Experiment":
+        try:
+            return to_call(config).build()
+        except TypeError as error:
+            raise UserError(f"The config is incomplete: {error}.") from error
+
+    def fields(self) -> dict[str, object]:
+        return flatten(Call(Experiment, vars(self)))
+
+    def total_steps(self, num_examples: int) -> int:
+        return self.num_steps or max(
+            self.min_steps, math.ceil(self.num_epochs * num_examples / self.batch_size)
+        )
+
+    def evaluation_interval(self, num_steps: int) -> int:
+        """Unset, five evaluations in a run, but at least 50 steps apart. 0 is never."""
+        return max(50, math.ceil(num_steps / 5)) if self.eval_every is None else self.eval_every
+
+    def broken_file_budget(self, num_examples: int) -> int:
+        return max(3, num_examples // 100) if self.max_broken_files is None else self.max_broken_files
+
+    def check_batch(self, num_devices: int) -> None:
+        unit = num_devices * self.accumulation_steps
+        if self.batch_size % unit:
+            raise UserError(
+                f"batch_size={self.batch_size} must be a multiple of {unit}: {num_devices} device(s) times "
+                f"accumulation_steps={self.accumulation_steps}. Use --config.batch_size={unit * math.ceil(self.batch_size / unit)}."
+            )
+
+    def convert(self, init: Call, *, for_training: bool) -> Pretrained:
+        backbone = self.backbone.with_arguments(input_shape=self.inputs.build().shape)
+        return init.build(backbone=backbone, for_training=for_training)
+
+    def starting_point(self, class_names: tuple[str, ...]) -> tuple[Description, Weights]:
+        """The model for these classes, and the weights that it takes from `init`."""
+        if self.init is None:
+            return Description(self.inputs, self.backbone, self.task, class_names), {}
+        pretrained = self.convert(self.init, for_training=True)
+        if pretrained.class_names != class_names:
+            pretrained = pretrained.without_head("the data has other classes")
+        return pretrained.describe(self.inputs, self.task, class_names), pretrained.weights
+
+    def learner(self, description: Description, num_examples: int) -> Learner:
+        task = description.task
+        assert task is not None
+        make_schedule = self.schedule.build()
+        return Learner(
+            blueprint=description.blueprint,
+            task=task,
+            inputs=description.inputs,
+            optimiser=self.optimiser.build(),
+            schedule=make_schedule(
+                self.learning_rate, self.total_steps(num_examples), num_examples / self.batch_size
+            ),
+            augment=self.augment and self.augment.build(class_names=task.output_names),
+            clip_norm=self.clip_norm,
+            frozen=self.frozen,
+            accumulation_steps=self.accumulation_steps,
+            dtype=compute_dtype(self.precision),
+            remat=self.remat,
+            scan_layers=self.scan_layers,
+            seed=self.seed,
+        )

@@ -1,0 +1,195 @@
+"""The training loop."""
+
+import contextlib
+import logging
+import math
+import os
+import time
+from collections.abc import Generator
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from vidjax.checkpoints.run import SCORE, Run
+from vidjax.checkpoints.store import CheckpointStore
+from vidjax.data.pipeline import Batch, training_batches
+from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.workers import num_cores
+from vidjax.errors import UserError
+from vidjax.training import sharding
+from vidjax.training.evaluation import evaluate
+from vidjax.training.experiment import Experiment
+from vidjax.training.hosts import is_lead_host
+from vidjax.training.monitor import Monitor
+from vidjax.training.preparation import Job, prepare
+from vidjax.training.scoring import Scorer
+from vidjax.training.step import Metrics, TrainState
+from vidjax.training.stopping import Stopped, StopRequests
+
+logger = logging.getLogger(__name__)
+
+
+def train(config: ConfigDict, data: str | os.PathLike[str], workdir: str | os.PathLike[str]) -> None:
+    """Trains in `workdir`, or continues the run there. Raises `Stopped` after SIGTERM or Ctrl-C."""
+    experiment, run = Experiment.from_config(config), Run(workdir)
+    run.check_usable()
+    with run.locked() if is_lead_host() else contextlib.nullcontext():
+        _Loop(prepare(experiment, os.fspath(data), run)).run()
+
+
+class _Loop:
+    def __init__(self, job: Job):
+        self.job, self.experiment = job, job.experiment
+        self.store = CheckpointStore(job.run.checkpoints)
+        self.stop = StopRequests(job.mesh)
+        self.broken = BrokenFiles(self.experiment.broken_file_budget(len(job.train)))
+        self.eval_every = self.experiment.evaluation_interval(job.num_steps) if job.validation else 0
+        self.scorer = Scorer(
+            job.description, job.mesh, job.learner.dtype, num_workers=self.experiment.num_workers
+        )
+        self.saved_step, self.state = self._restore_or_initialise()
+        self.store.scores = {
+            step: score for step, score in job.run.scores().items() if step <= self.saved_step
+        }
+        self.monitor: Monitor
+
+    def run(self) -> None:
+        job, start = self.job, self.saved_step
+        self._announce(start)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.store.close)
+            if start and self._evaluates_at(start) and start not in self.store.scores:
+                # The run was stopped between this checkpoint and its evaluation.
+                with self._start_reporting(start):
+                    self._validate(start)
+            if start < job.num_steps:
+                self._train(start, stack)
+                self.store.close()
+        logger.info(f"Finished {job.num_steps} steps. Next: vidjax predict {job.run.path} FILE")
+
+    def _train(self, start: int, stack: contextlib.ExitStack) -> None:
+        job = self.job
+        batches = stack.enter_context(contextlib.closing(self._batches(start)))
+        train_step = job.learner.jit_step(job.mesh)
+        # A step is reported once the next one is under way, so that the device never waits for the host.
+        unreported: list[tuple[int, Metrics, float | None]] = []
+        for step in range(start + 1, job.num_steps + 1):
+            began = time.perf_counter()
+            batch = sharding.to_global(next(batches), job.mesh)
+            device_idle = all(metrics["loss"].is_ready() for _, metrics, _ in unreported)
+            wait: float | None = time.perf_counter() - began if device_idle else 0.0
+            self.state, metrics = train_step(self.state, batch)
+            if step == start + 1:
+                # Until a step has run there is nothing to save, and a failure should leave nothing behind.
+                jax.block_until_ready(metrics)
+                stack.enter_context(self.stop)
+                stack.enter_context(self._start_reporting(start))
+                wait = None
+            unreported.append((step, metrics, wait))
+            while len(unreported) > 1:
+                self._report(*unreported.pop(0))
+
+            stop_signal = self.stop.poll()
+            if (
+                stop_signal
+                or self._evaluates_at(step)
+                or self._is_due(step, self.experiment.checkpoint_every)
+            ):
+                self._report(*unreported.pop())
+                self.store.save(step, self.state.to_items())
+                self.saved_step = step
+            if stop_signal:
+                raise Stopped(stop_signal)
+            if self._evaluates_at(step):
+                self._validate(step)
+
+    def _restore_or_initialise(self) -> tuple[int, TrainState]:
+        job = self.job
+        shapes = job.learner.sharded_shapes(job.mesh)
+        if restored := self.store.restore_newest(job.run.steps(), shapes.to_items()):
+            return restored[0], shapes.with_items(restored[1])
+        pretrained, job.pretrained = job.pretrained, {}  # Frees the host's copy.
+        return 0, job.learner.initial_state(job.mesh, pretrained)
+
+    def _batches(self, start: int) -> Generator[Batch, None, None]:
+        job, experiment = self.job, self.experiment
+        return training_batches(
+            TrainingStream(
+                job.train, job.learner.inputs, job.learner.task.target, experiment.seed, self.broken.budget
+            ),
+            steps=range(start, job.num_steps),
+            batch_size=experiment.batch_size,
+            rows=sharding.host_rows(job.mesh, experiment.batch_size),
+            num_workers=experiment.num_workers or num_cores(),
+            broken=self.broken,
+        )
+
+    def _start_reporting(self, start: int) -> Monitor:
+        job = self.job
+        if is_lead_host():
+            job.run.write(job.record)
+        self.monitor = Monitor(
+            job.run,
+            start=start,
+            num_steps=job.num_steps,
+            batch_size=self.experiment.batch_size,
+            writes=is_lead_host(),
+        )
+        return self.monitor
+
+    def _report(self, step: int, metrics: Metrics, input_wait: float | None) -> None:
+        values: dict[str, Any] = {name: float(value) for name, value in jax.device_get(metrics).items()}
+        if not all(map(math.isfinite, values.values())):
+            kept = (
+                f"The checkpoint of step {self.saved_step} is intact"
+                if self.saved_step
+                else "Nothing was saved"
+            )
+            raise UserError(
+                f"Training diverged: the loss or gradient is not finite at step {step} (loss {values['loss']}). "
+                f"{kept}. Try a lower learning_rate, in a new --workdir."
+            )
+        if self.broken.messages:
+            values["num_broken_files"] = len(self.broken.messages)
+        self.monitor.step_done(step, values, input_wait, log=self._is_due(step, self.experiment.log_every))
+
+    def _validate(self, step: int) -> None:
+        job, task = self.job, self.job.learner.task
+        with self.monitor.side_task(
+            "validate", len(job.validation[jax.process_index() :: jax.process_count()])
+        ) as advance:
+            result = evaluate(
+                self.scorer,
+                self.state.weights,
+                task,
+                job.validation,
+                each_batch=self.stop.raise_if_requested,
+                each_example=advance,
+            )
+        score = self.store.scores[step] = result.metrics[task.main_metric]
+        self.monitor.write(
+            step, {SCORE: score, **{f"val_{name}": value for name, value in result.metrics.items()}}
+        )
+        for message in result.skipped:
+            logger.warning(f"Not scored: {message}")
+        logger.info(
+            f"step {step}: validation {task.main_metric} {score:.4f} on {len(result.examples)} examples"
+        )
+
+    def _is_due(self, step: int, interval: int) -> bool:
+        return step % interval == 0 or step == self.job.num_steps
+
+    def _evaluates_at(self, step: int) -> bool:
+        return self.eval_every > 0 and self._is_due(step, self.eval_every)
+
+    def _announce(self, start: int) -> None:
+        job = self.job
+        logger.info(
+            f"{len(job.train)} training and {len(job.validation)} validation examples in "
+            f"{len(job.description.class_names)} classes; {job.learner.blueprint.num_parameters:,} parameters; "
+            f"{job.num_steps} steps of {self.experiment.batch_size} in {job.learner.dtype} on "
+            f"{job.mesh.size} x {jax.devices()[0].device_kind} (fsdp {job.mesh.shape['fsdp']})."
+        )
+        if start:
+            logger.info(f"Resuming from step {start}.")

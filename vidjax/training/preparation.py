@@ -1,0 +1,72 @@
+"""Everything that can be checked or derived before a run compiles or writes anything."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from vidjax.blueprint import Weights
+from vidjax.checkpoints.description import Description
+from vidjax.checkpoints.run import Run
+from vidjax.config import CONFIG_MODULE
+from vidjax.data.examples import Example
+from vidjax.data.sources import open_dataset
+from vidjax.errors import UserError
+from vidjax.training import resuming, sharding
+from vidjax.training.evaluation import check_labels
+from vidjax.training.experiment import Experiment
+from vidjax.training.step import Learner
+
+
+@dataclasses.dataclass
+class Job:
+    """`record` is the content of run.json. `pretrained` is on the host, and empty when resuming."""
+
+    experiment: Experiment
+    run: Run
+    record: dict[str, Any]
+    description: Description
+    learner: Learner
+    mesh: jax.sharding.Mesh
+    train: Sequence[Example]
+    validation: Sequence[Example]
+    num_steps: int
+    pretrained: Weights
+
+
+def prepare(experiment: Experiment, data: str, run: Run) -> Job:
+    experiment.check_batch(jax.device_count())
+    parts = (experiment.inputs, experiment.backbone, experiment.task)
+    for part in parts:
+        if part.factory.__module__ == CONFIG_MODULE:
+            raise UserError(
+                f"{part.factory.__name__} is defined in the config file, so the trained model could not be loaded "
+                f"again. Move it to a module beside the config, and import it."
+            )
+    dataset = open_dataset(data, experiment.inputs.build().suffixes)
+    train, validation = dataset.train_and_validation()
+    num_steps = experiment.total_steps(len(train))
+    record = {
+        "config": experiment.fields(),
+        "data": resuming.describe_data(dataset, train),
+        "num_steps": num_steps,
+    }
+    if run.exists():
+        resuming.check_same_experiment(run, run.read(), record["config"], record["data"], num_steps)
+
+    pretrained: Weights = {}
+    if run.steps():
+        # The run describes its own model, so the checkpoint that it started from is not needed again.
+        trusted = [part.to_json()["class"].rpartition(".")[0] for part in parts]
+        description = Description.from_json(run.read()["model"], trusted)
+    else:
+        description, pretrained = experiment.starting_point(dataset.class_names)
+        trained_on = () if dataset.has_validation else tuple(example.signature() for example in train)
+        description = dataclasses.replace(description, trained_on=trained_on)
+    learner = experiment.learner(description, len(train))
+    check_labels(learner.task, [*train, *validation])
+    # Gradients take as much again as the weights.
+    mesh = sharding.make_mesh(experiment.fsdp, sharding.num_bytes((learner.shapes, learner.shapes.weights)))
+    record |= {"model": description.to_json(), **resuming.describe_software()}
+    return Job(experiment, run, record, description, learner, mesh, train, validation, num_steps, pretrained)

@@ -1,0 +1,61 @@
+"""Learning-rate schedules. Each holds for a run of any length."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import optax
+
+from vidjax.errors import UserError
+
+# Takes the peak rate, the number of steps and the steps in an epoch.
+ScheduleMaker = Callable[[float, int, float], optax.Schedule]
+
+
+def cosine(
+    *, warmup_epochs: float = 2.5, max_warmup_share: float = 0.25, final_share: float = 0.0
+) -> ScheduleMaker:
+    """A linear rise from 0, then half a cosine down to `final_share` of the peak.
+
+    The warm-up is cut to `max_warmup_share` of the run, so that a short run still reaches its peak.
+    """
+
+    def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
+        warmup = _warmup_steps(warmup_epochs * steps_per_epoch, max_warmup_share, num_steps)
+        return _warm_up(peak, warmup, optax.cosine_decay_schedule(peak, num_steps - warmup, final_share))
+
+    return make
+
+
+def step_decay(
+    *,
+    warmup_epochs: float = 2.5,
+    max_warmup_share: float = 0.25,
+    milestones: tuple[float, ...] = (0.5, 0.75),
+    factor: float = 0.1,
+) -> ScheduleMaker:
+    """The same warm-up; then the rate is multiplied by `factor` at each of these shares of the run."""
+    if not all(0 < milestone <= 1 for milestone in milestones):
+        raise UserError(
+            f"schedule.milestones are shares of the run, above 0 and at most 1, not {milestones}."
+        )
+
+    def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
+        warmup = _warmup_steps(warmup_epochs * steps_per_epoch, max_warmup_share, num_steps)
+        boundaries = jnp.array(milestones) * num_steps
+        return _warm_up(peak, warmup, lambda step: peak * factor ** jnp.sum(step + warmup >= boundaries))
+
+    return make
+
+
+def _warmup_steps(wanted: float, max_share: float, num_steps: int) -> int:
+    if wanted < 0 or not 0 <= max_share < 1:
+        raise UserError(
+            "schedule.warmup_epochs cannot be negative, and max_warmup_share must be from 0 to below 1."
+        )
+    return min(round(wanted), int(max_share * num_steps))
+
+
+def _warm_up(peak: float, warmup: int, then: optax.Schedule) -> optax.Schedule:
+    return (
+        optax.join_schedules([optax.linear_schedule(0.0, peak, warmup), then], [warmup]) if warmup else then
+    )

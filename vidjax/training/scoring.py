@@ -1,0 +1,120 @@
+"""Runs a model over every view of many examples: the engine of validation, `evaluate` and `predict`."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vidjax.blueprint import Weights
+from vidjax.checkpoints.description import Description
+from vidjax.data.examples import Example
+from vidjax.data.workers import num_cores, ordered_map
+from vidjax.errors import MediaError
+from vidjax.training import sharding
+
+# Input values in one device's batch: one 32x224x224 clip on a CPU, and 16 on an accelerator.
+_CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 7_000_000, 80_000_000
+
+
+class Scorer:
+    """Views flow through batches of one fixed size, so it compiles once, and device memory is constant.
+
+    Args:
+        features: gives the backbone's pooled features instead of the task's outputs.
+        batch_size: views in a global batch, rounded up to a multiple of the device count.
+    """
+
+    def __init__(
+        self,
+        description: Description,
+        mesh: jax.sharding.Mesh,
+        dtype: jax.typing.DTypeLike,
+        *,
+        features: bool = False,
+        batch_size: int | None = None,
+        num_workers: int | None = None,
+    ):
+        self._inputs, self._mesh = description.inputs, mesh
+        self._num_workers = num_workers or num_cores()
+        per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
+        self._host_batch_size = per_device * len(mesh.local_devices)
+
+        def forward(weights: Weights, batch: jax.Array) -> jax.Array:
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+                model = description.blueprint.assemble(weights)
+                batch = self._inputs.normalise(self._inputs.to_float(batch)).astype(dtype)
+                return (model.backbone if features else model)(batch).astype(jnp.float32)
+
+        self._forward = jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))
+
+    def __call__(
+        self, weights: Weights, examples: Sequence[Example], each_batch: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[int, np.ndarray | MediaError]]:
+        """Yields (index, outputs [views, K] or the reason for none) for this host's share, in order.
+
+        Every host must pass the same examples and read to the end, since they run each batch together.
+        """
+        indices = range(jax.process_index(), len(examples), jax.process_count())
+        loaded: deque[tuple[int, MediaError | None]] = deque()
+
+        def all_views() -> Iterator[np.ndarray]:
+            results = ordered_map(self._load, (examples[index] for index in indices), self._num_workers)
+            for index, result in zip(indices, results, strict=True):
+                loaded.append((index, result if isinstance(result, MediaError) else None))
+                yield from () if isinstance(result, MediaError) else result
+
+        def failures() -> Iterator[tuple[int, Any]]:
+            while loaded and loaded[0][1] is not None:
+                yield loaded.popleft()
+
+        rows = self._run(weights, all_views(), self._shared_batch_count(len(examples)), each_batch)
+        while outputs := list(itertools.islice(rows, self._inputs.num_views)):
+            yield from failures()
+            yield loaded.popleft()[0], np.stack(outputs)
+        yield from failures()
+
+    def _load(self, example: Example) -> np.ndarray | MediaError:
+        try:
+            return self._inputs.views(example)
+        except MediaError as error:
+            return error
+
+    def _run(
+        self, weights: Weights, views: Iterator[np.ndarray], min_batches: int, each_batch: Callable[[], None]
+    ) -> Iterator[np.ndarray]:
+        """Yields one row of outputs for each view. A batch is read back only once the next is under way."""
+        running: deque[tuple[jax.Array, int]] = deque()
+        for count in itertools.count():
+            rows = list(itertools.islice(views, self._host_batch_size))
+            if not rows and count >= min_batches:
+                break
+            each_batch()
+            batch = np.zeros((self._host_batch_size, *self._inputs.shape), self._inputs.host_dtype)
+            if rows:
+                np.stack(rows, out=batch[: len(rows)])
+            running.append((self._forward(weights, sharding.to_global(batch, self._mesh)), len(rows)))
+            if len(running) > 1:
+                outputs, num_rows = running.popleft()
+                yield from sharding.to_host_rows(outputs)[:num_rows]
+        for outputs, num_rows in running:
+            yield from sharding.to_host_rows(outputs)[:num_rows]
+
+    def _shared_batch_count(self, num_examples: int) -> int:
+        """A host that runs out of views feeds blanks until the one with the most could have finished."""
+        if jax.process_count() == 1:
+            return 0
+        most_views = math.ceil(num_examples / jax.process_count()) * self._inputs.num_views
+        return math.ceil(most_views / self._host_batch_size)
+
+    def _default_batch_size(self) -> int:
+        """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""
+        values, num_views = math.prod(self._inputs.shape), self._inputs.num_views
+        if jax.default_backend() != "cpu":
+            return min(max(1, _ACCELERATOR_BATCH_VALUES // values), 64)
+        fitting = range(1, max(1, _CPU_BATCH_VALUES // values) + 1)
+        return max(size for size in fitting[:num_views] if num_views % size == 0)

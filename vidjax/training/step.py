@@ -1,0 +1,166 @@
+"""The training state and the jitted step. Neither needs TensorFlow, PyAV or a config."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import einops
+import jax
+import jax.numpy as jnp
+import optax
+
+from vidjax.blueprint import Blueprint, Weights, weights_of
+from vidjax.data.inputs import Inputs
+from vidjax.layers import constrain_batch
+from vidjax.tasks import Task
+from vidjax.training import sharding
+from vidjax.training.freezing import Freezing
+
+Batch = dict[str, Any]
+Metrics = dict[str, jax.Array]
+Augmentation = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+
+
+class TrainState(NamedTuple):
+    step: jax.Array  # Steps taken.
+    weights: Weights
+    optimiser: optax.OptState
+
+    def to_items(self) -> dict[str, Weights]:
+        """Flat dictionaries, so that a checkpoint does not depend on Optax's classes."""
+        leaves = jax.tree.leaves_with_path(self.optimiser)
+        named = {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+        return {"weights": self.weights, "optimiser": {**named, "step": self.step}}
+
+    def with_items(self, items: dict[str, Weights]) -> "TrainState":
+        *leaves, step = (items["optimiser"][name] for name in self.to_items()["optimiser"])
+        return TrainState(
+            step, items["weights"], jax.tree.unflatten(jax.tree.structure(self.optimiser), leaves)
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learner:
+    """A model, a task and an optimiser. `optimiser` gives a direction, which `schedule` scales."""
+
+    blueprint: Blueprint
+    task: Task
+    inputs: Inputs
+    optimiser: optax.GradientTransformation
+    schedule: optax.Schedule
+    augment: Augmentation | None = None
+    clip_norm: float | None = None
+    frozen: Sequence[str] = ()
+    accumulation_steps: int = 1
+    dtype: jax.typing.DTypeLike = jnp.float32
+    remat: bool = False
+    scan_layers: bool = True
+    seed: int = 0
+
+    @functools.cached_property
+    def freezing(self) -> Freezing:
+        return Freezing(self.blueprint, self.frozen)
+
+    @functools.cached_property
+    def shapes(self) -> TrainState:
+        step, optimiser = jax.eval_shape(self._start)
+        return TrainState(step, self.blueprint.shapes, optimiser)
+
+    def sharded_shapes(self, mesh: sharding.AnyMesh) -> TrainState:
+        return jax.tree.map(
+            lambda array, placement: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placement),
+            self.shapes,
+            sharding.state_shardings(self.shapes, mesh),
+        )
+
+    def initial_state(self, mesh: jax.sharding.Mesh, pretrained: Weights | None = None) -> TrainState:
+        """Every array is born sharded: no device ever holds the whole state."""
+        placement = sharding.state_shardings(self.shapes, mesh)
+        weights = self.blueprint.complete(pretrained or {}, self.seed, placement.weights)
+        start = jax.jit(self._start, out_shardings=(placement.step, placement.optimiser))
+        step, optimiser = start({name: weights[name] for name in self.freezing.trainable})
+        return TrainState(step, weights, optimiser)
+
+    def jit_step(self, mesh: sharding.AnyMesh) -> Any:
+        """(state, batch) to (state, metrics). The old state is donated, and cannot be used again."""
+
+        def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+                return self._step(state, batch)
+
+        placement = sharding.state_shardings(self.shapes, mesh)
+        return jax.jit(
+            train_step,
+            in_shardings=(placement, sharding.batch_sharding(mesh)),
+            out_shardings=(placement, sharding.replicated(mesh)),
+            donate_argnums=0,
+        )
+
+    def _start(self, trainable: Weights | None = None) -> tuple[jax.Array, optax.OptState]:
+        if trainable is None:
+            trainable = {
+                name: jnp.zeros_like(self.blueprint.shapes[name]) for name in self.freezing.trainable
+            }
+        return jnp.zeros((), jnp.int32), self.optimiser.init(trainable)
+
+    def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+        augment_key, model_key = jax.random.split(jax.random.fold_in(jax.random.key(self.seed), state.step))
+        inputs, targets = self.inputs.to_float(batch["inputs"]), batch["targets"]
+        if self.augment is not None:
+            inputs, targets = self.augment(augment_key, inputs, targets)
+        inputs = constrain_batch(self.inputs.normalise(inputs).astype(self.dtype))
+
+        trainable = {name: state.weights[name] for name in self.freezing.trainable}
+        others = {name: array for name, array in state.weights.items() if name not in trainable}
+        gradients, others, metrics = self._accumulate(trainable, others, inputs, targets, model_key)
+
+        gradients = self.freezing.zero_frozen_blocks(gradients)
+        rate = jnp.asarray(self.schedule(state.step))
+        metrics |= {"gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
+        if self.clip_norm is not None:
+            gradients, _ = optax.clip_by_global_norm(self.clip_norm).update(gradients, optax.EmptyState())
+        directions, optimiser = self.optimiser.update(gradients, state.optimiser, trainable)
+        trainable = optax.tree.add_scale(trainable, -rate, self.freezing.zero_frozen_blocks(directions))
+        return TrainState(state.step + 1, trainable | others, optimiser), metrics
+
+    def _accumulate(
+        self, trainable: Weights, others: Weights, inputs: jax.Array, targets: jax.Array, key: jax.Array
+    ) -> tuple[Weights, Weights, Metrics]:
+        """The mean gradient and metrics over the micro-batches, and `others` with its statistics updated."""
+        count = self.accumulation_steps
+        if count == 1:
+            return self._gradients(trainable, others, inputs, targets, key)
+
+        def add(
+            carry: tuple[Weights, Weights], part: tuple[jax.Array, ...]
+        ) -> tuple[tuple[Weights, Weights], Metrics]:
+            total, others = carry
+            gradients, others, metrics = self._gradients(
+                trainable, others, constrain_batch(part[0]), *part[1:]
+            )
+            return (optax.tree.add_scale(total, 1 / count, gradients), others), metrics
+
+        # Taking every `count`-th row leaves each example on the device that holds it.
+        parts = [
+            einops.rearrange(array, "(b parts) ... -> parts b ...", parts=count)
+            for array in (inputs, targets)
+        ]
+        start = (optax.tree.zeros_like(trainable), others)
+        (gradients, others), metrics = jax.lax.scan(add, start, (*parts, jax.random.split(key, count)))
+        return gradients, others, jax.tree.map(jnp.mean, metrics)
+
+    def _gradients(
+        self, trainable: Weights, others: Weights, inputs: jax.Array, targets: jax.Array, key: jax.Array
+    ) -> tuple[Weights, Weights, Metrics]:
+        streams_key, loss_key = jax.random.split(key)
+
+        def loss_of(trainable: Weights) -> tuple[jax.Array, tuple[Weights, Metrics]]:
+            model = self.blueprint.assemble(trainable | others, training_key=streams_key)
+            model.set_attributes(remat=self.remat, scan_layers=self.scan_layers, raise_if_not_found=False)
+            loss, metrics = self.task.loss(model, inputs, targets, loss_key)
+            updated = weights_of(model)
+            return loss, ({name: updated[name] for name in others}, {"loss": loss, **metrics})
+
+        gradients, (others, metrics) = jax.grad(loss_of, has_aux=True)(trainable)
+        return gradients, others, metrics

@@ -1,0 +1,85 @@
+"""Recognises a checkpoint's layout, and refuses what ViViT cannot represent exactly."""
+
+import dataclasses
+import os
+
+from etils import epath
+
+from vidjax.checkpoints.containers import read_container
+from vidjax.checkpoints.ledger import Ledger
+from vidjax.checkpoints.saved_model import is_vidjax_model, read_model
+from vidjax.data.clips import VideoClips
+from vidjax.errors import UserError, listing
+from vivit_jax.flax_layouts import is_flax_layout, read_flax_layout
+from vivit_jax.model import ViViT
+from vivit_jax.source import Source
+from vivit_jax.torch_layouts import is_torch_layout, read_torch_layout
+
+_UNSUPPORTED = {
+    "layer scale": r"(ls[12]\.gamma|layer_scale[12]\..*|gamma_[12]|lambda_[12])",
+    "register tokens": r"(reg_token|register_tokens)",
+    "a distillation token": r"(dist_token|distillation_token)",
+    "a norm before the first block": r"(norm_pre|pre_layrnorm|pre_layernorm)\.weight",
+    "a norm after pooling": r"fc_norm\.weight",
+    "query and key norms": r"[qk]_norm\.weight",
+    "relative position biases": r"(rel_pos.*|relative_position.*)",
+    "attention pooling": r"(attn_pool\..*|MAPHead_0/.*)",
+    "a convolutional stem": r"(patch_embed\.backbone\..*|conv_root/.*)",
+}
+
+
+def read_source(source: str | os.PathLike[str]) -> Source:
+    if is_vidjax_model(path := epath.Path(source).expanduser()):
+        return _read_own(path)
+    container = read_container(source)
+    ledger = Ledger(container.name, container.tensors)
+    found = {feature: ledger.find(rf"(.*[./])?{pattern}") for feature, pattern in _UNSUPPORTED.items()}
+    if features := [f"{feature} ({matches[0][0]})" for feature, matches in found.items() if matches]:
+        raise UserError(
+            f"The checkpoint {container.name} has {' and '.join(features)}, which ViViT cannot represent. "
+            f"Use a plain ViT, such as google/vit-base-patch16-224."
+        )
+    try:
+        if is_flax_layout(ledger):
+            result = read_flax_layout(ledger)
+        elif is_torch_layout(ledger):
+            result = read_torch_layout(ledger, container)
+        else:
+            raise UserError(
+                f"The checkpoint {container.name} is not a ViT or a ViViT. It holds: {listing(container.tensors, 3) or 'nothing'}."
+            )
+    except UserError:
+        raise
+    except ValueError as error:  # From NumPy, when tensors that belong together differ in shape.
+        raise UserError(
+            f"The tensors of the checkpoint {container.name} do not fit together: {error}."
+        ) from error
+    ledger.close()
+    return dataclasses.replace(result, dropped=ledger.dropped)
+
+
+def _read_own(path: epath.Path) -> Source:
+    description, weights = read_model(path)
+    model = description.blueprint.assemble(weights).backbone
+    if not isinstance(model, ViViT):
+        raise UserError(f"{path} holds a {type(model).__name__}, not a ViViT.")
+    settings = {
+        **dataclasses.asdict(model.shape),
+        "input_shape": model.input_shape,
+        "variant": model.variant,
+        "pooling": model.pooling,
+        "attention_order": model.attention_order,
+        "embedding": "tubelet" if model.frames is None else "uniform_frames",
+        "temporal_depth": model.temporal_encoder.blocks.depth if model.temporal_encoder else 0,
+    }
+    source = Source(
+        str(path),
+        weights,
+        settings,
+        is_image=False,
+        class_names=description.class_names or None,
+        trained_on=description.trained_on,
+    )
+    if isinstance(description.inputs, VideoClips):
+        source.mean, source.std = description.inputs.mean or source.mean, description.inputs.std or source.std
+    return source
