@@ -2,7 +2,9 @@
 
 from setuptools import find_namespace_packages, find_packages, setup
 
-configs = [f"vidjax.configs.{family}" for family in find_namespace_packages("configs", exclude=["*__pycache__"])]
+configs = [
+    f"vidjax.configs.{family}" for family in find_namespace_packages("configs", exclude=["*__pycache__"])
+]
 
 setup(
     packages=[*find_packages(include=["vidjax*", "*_jax*"]), *configs],

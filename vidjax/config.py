@@ -4,6 +4,7 @@ import ast
 import inspect
 import runpy
 import sys
+import types
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -120,9 +121,11 @@ def flatten(call: Call, prefix: str = "") -> dict[str, Any]:
 
 def _validate(path: str, parameter: inspect.Parameter, value: object) -> object:
     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-    adapter = pydantic.TypeAdapter(
-        list[annotation], config={"arbitrary_types_allowed": True, "allow_inf_nan": False}
-    )  # type: ignore[valid-type]
+    # In a list, because pydantic takes no options for a dataclass on its own.
+    options = pydantic.ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
+        types.GenericAlias(list, annotation), config=options
+    )
     problems = []
     for reading in _readings(value) if isinstance(value, str) else [value]:
         try:

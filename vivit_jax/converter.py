@@ -77,7 +77,7 @@ def convert(
     """Fits a checkpoint to `backbone`. This is a config's `init`.
 
     Args:
-        for_training: allows another pooling, order or temporal depth than a video checkpoint was trained with.
+        for_training: allows another pooling, order or temporal depth than a video checkpoint has.
         source: a file, folder or Hub name of a ViT or ViViT, or one of our runs or saved models.
         source_shape: the (T, H, W) that the source was trained on, if it stores no grid and must be resized.
         embedding_init: how an image kernel becomes a tubelet's. "random" is the paper's ablation.
@@ -88,7 +88,8 @@ def convert(
     check_choice("temporal_attention_init", temporal_attention_init, TemporalAttentionInit)
     if not source:
         raise UserError(
-            "This config starts from a checkpoint: give --config.init.source=PATH, or --config.init=None to train from scratch."
+            "This config starts from a checkpoint: give --config.init.source=PATH, or --config.init=None to "
+            "train from scratch."
         )
     if backbone.factory is not ViViT:
         raise UserError(

@@ -35,7 +35,8 @@ def read_flax_layout(ledger: Ledger) -> Source:
     }
     if len(head_counts) != 1:
         raise UserError(
-            f"The checkpoint {ledger.source} must use one head count throughout, but has {sorted(head_counts)}."
+            f"The checkpoint {ledger.source} must use one head count throughout, but has "
+            f"{sorted(head_counts)}."
         )
     settings: dict[str, object] = {"num_heads": head_counts.pop(), "gelu": "tanh", "norm_epsilon": 1e-6}
     is_scenic = "output_projection/kernel" in ledger
@@ -94,7 +95,8 @@ def _block(ledger: Ledger, block: str) -> Weights:
         mlp_norm = norms[0]
     else:
         raise UserError(
-            f"The checkpoint {ledger.source} is incomplete, or not a ViT: {block} has {[*norms, *attentions, *mlps]}."
+            f"The checkpoint {ledger.source} is incomplete, or not a ViT: {block} has "
+            f"{[*norms, *attentions, *mlps]}."
         )
     weights = under("mlp/norm", _norm(ledger, mlp_norm))
     weights |= under("mlp/hidden", _dense(ledger, f"{mlps[0]}/Dense_0"))

@@ -46,7 +46,8 @@ def read_source(source: str | os.PathLike[str]) -> Source:
             result = read_torch_layout(ledger, container)
         else:
             raise UserError(
-                f"The checkpoint {container.name} is not a ViT or a ViViT. It holds: {listing(container.tensors, 3) or 'nothing'}."
+                f"The checkpoint {container.name} is not a ViT or a ViViT. It holds: "
+                f"{listing(container.tensors, 3) or 'nothing'}."
             )
     except UserError:
         raise

@@ -26,7 +26,9 @@ def settle(
                 raise UserError(f"{name} must be {length} positive numbers, not {wanted[name]}.")
     _place_on_grid(source, wanted, source_shape)
     settings = wanted | _transformer(source, wanted) | _tokens(source, wanted)
-    return settings if source.is_image else settings | _video_structure(source, wanted, for_training)
+    if not source.is_image:
+        return settings | _video_structure(source, wanted, for_training)
+    return settings if f"{ENCODER}/class_token" in source.weights else {"pooling": "mean"} | settings
 
 
 def _transformer(source: Source, wanted: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,12 +42,14 @@ def _transformer(source: Source, wanted: Mapping[str, Any]) -> dict[str, Any]:
         if name in _TENSOR_SIZES and stated is not None and wanted.get(name, stated) != stated:
             raise UserError(
                 f"The checkpoint {source.name} has {name}={stated}, but the model asks for {wanted[name]}"
-                f"{f' (size {size})' if (size := wanted.get('size')) else ''}. Use a checkpoint of that size, or leave the size unset."
+                f"{f' (size {size})' if (size := wanted.get('size')) else ''}. Use a checkpoint of that "
+                "size, or leave the size unset."
             )
         settings[name] = wanted.get(name, stated or source.guesses.get(name))
         if settings[name] is None:
             raise UserError(
-                f"The checkpoint {source.name} does not store its {name}, and has no config.json beside it. Give {name}."
+                f"The checkpoint {source.name} does not store its {name}, and has no config.json beside it. "
+                f"Give {name}."
             )
         if name not in wanted and stated is None:
             source.assumed.append(f"{name}={settings[name]}")
@@ -99,7 +103,8 @@ def _video_structure(source: Source, wanted: Mapping[str, Any], for_training: bo
         stated["variant"] = wanted["variant"]
     if wanted.get("variant", stated["variant"]) != stated["variant"]:
         raise UserError(
-            f"The checkpoint {source.name} is a {stated['variant']} model, not {wanted['variant']}. Use that variant."
+            f"The checkpoint {source.name} is a {stated['variant']} model, not {wanted['variant']}. Use that "
+            "variant."
         )
     if "pooling" not in stated:
         stated["pooling"] = "mean" if wanted.get("pooling", "cls") == "cls" else wanted["pooling"]
@@ -113,7 +118,8 @@ def _video_structure(source: Source, wanted: Mapping[str, Any], for_training: bo
         if name in stated and settings[name] != stated[name] and (too_deep or not for_training):
             hint = "" if too_deep else ", or fine-tune with a new head"
             raise UserError(
-                f"The checkpoint {source.name} has {name}={stated[name]!r}, not {settings[name]!r}. Leave {name} unset{hint}."
+                f"The checkpoint {source.name} has {name}={stated[name]!r}, not {settings[name]!r}. Leave "
+                f"{name} unset{hint}."
             )
     return settings
 
@@ -151,7 +157,8 @@ def _place_on_grid(source: Source, wanted: Mapping[str, Any], source_shape: tupl
         grid = (shape[0] // t, rows, columns)
     if grid is None or math.prod(grid) != length:
         raise UserError(
-            f"The checkpoint {source.name} has {length} positions and does not store their grid, and a clip of "
+            f"The checkpoint {source.name} has {length} positions and does not store their grid, and a clip "
+            "of "
             f"{tuple(shape[:3])} does not give that many. Give the (T, H, W) that it was trained on, "
             f"as source_shape (in a config, init.source_shape)."
         )

@@ -140,7 +140,8 @@ def _check_architecture(source: str, config: dict[str, Any]) -> None:
         and not _PLAIN_TIMM.fullmatch(architecture)
     ):
         raise UserError(
-            f"The checkpoint {source} is a {architecture}, not a plain ViT or ViViT, so it cannot be loaded exactly."
+            f"The checkpoint {source} is a {architecture}, not a plain ViT or ViViT, so it cannot be loaded "
+            "exactly."
         )
     arguments = config.get("model_args", {})
     if unknown := [
@@ -198,7 +199,8 @@ def _read_timm_config(source: Source, config: dict[str, Any]) -> None:
     pooling = arguments.get("global_pool", config.get("global_pool", "token"))
     if pooling != ("token" if f"{ENCODER}/class_token" in source.weights else "avg"):
         raise UserError(
-            f"The checkpoint {source.name} pools by timm's global_pool={pooling!r}, which cannot be loaded exactly."
+            f"The checkpoint {source.name} pools by timm's global_pool={pooling!r}, which cannot be loaded "
+            "exactly."
         )
     size = next(
         (

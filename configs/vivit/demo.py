@@ -1,7 +1,7 @@
 """A tiny ViViT, trained from scratch with no download. `make demo` runs it on generated clips.
 
 python -m vidjax.data.synthetic demo/videos
-vidjax train --config vivit/demo --data demo/videos --workdir demo/run
+vidjax train --config vivit/demo --data motion --workdir runs/demo
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,8 @@
     vidjax train --config vivit/finetune --data my_videos --workdir runs/a
 
 A clip is 16 frames over 1.9 seconds, at 96 pixels. There are no flips, since a class may depend on left and
-right. With a GPU, try `vivit/finetune:B,full_size`. The size follows `init.source`, which can be any ViT or ViViT.
+right. With a GPU, try `vivit/finetune:B,full_size`. The size follows `init.source`, which can be any ViT
+or ViViT.
 """
 
 from ml_collections import ConfigDict

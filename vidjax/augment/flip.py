@@ -30,7 +30,7 @@ def mirrored_columns(names: Sequence[str], swaps: Sequence[tuple[str, str]]) -> 
 def random_flip(
     key: jax.Array, clips: jax.Array, targets: jax.Array, mirrors: np.ndarray
 ) -> tuple[jax.Array, jax.Array]:
-    """Flips half of the clips [B, T, H, W, C] and their targets [B, K], but none whose class has no mirror."""
+    """Flips half of the clips [B, T, H, W, C] and their targets [B, K], unless the class has no mirror."""
     has_mirror = mirrors != NO_MIRROR
     flipped = jax.random.bernoulli(key, 0.5, (len(clips),)) & jnp.all(has_mirror | (targets == 0), axis=-1)
     return (

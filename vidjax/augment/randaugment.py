@@ -74,7 +74,7 @@ def sharpness(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
 
 
 def cutout(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
-    """Greys the same square in every frame. Its official size holds at 224 pixels and scales with the crop."""
+    """Greys one square in every frame. Its official size holds at 224 pixels, and scales with the crop."""
     _, height, width, _ = clip.shape
     half_side = int(40 * level * min(height, width) / 224)
     centre = jax.random.randint(key, (2,), 0, jnp.array([height, width]))

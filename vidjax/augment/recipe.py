@@ -52,7 +52,11 @@ class Augment:
         )
         self.colour_jitter, self.greyscale, self.mixup_alpha = colour_jitter, greyscale, mixup_alpha
         self.mirrors = mirrored_columns(class_names, flip_swaps) if flip else None
-        if flip and flip_swaps and np.array_equal(self.mirrors, np.arange(len(class_names))):
+        if (
+            self.mirrors is not None
+            and flip_swaps
+            and np.array_equal(self.mirrors, np.arange(len(class_names)))
+        ):
             # The config expects direction classes, so they must go by names that it cannot recognise.
             logger.warning(f"Flips are off: no class name holds a word of augment.flip_swaps {flip_swaps}.")
             self.mirrors = None

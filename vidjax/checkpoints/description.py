@@ -40,7 +40,7 @@ class Description:
 
     @functools.cached_property
     def task(self) -> Task | None:
-        return self.task_call and self.task_call.build(class_names=self.class_names)
+        return self.task_call.build(class_names=self.class_names) if self.task_call else None
 
     @functools.cached_property
     def blueprint(self) -> Blueprint:

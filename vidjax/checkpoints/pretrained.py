@@ -108,9 +108,8 @@ class Pretrained:
         except UserError as error:
             raise UserError(f"The checkpoint {self.source} does not fit the model: {error}") from error
         loaded = sum(array.size for array in self.weights.values())
-        lines = [
-            f"Took {loaded:,} of the model's {sum(shape.size for shape in blueprint.shapes.values()):,} weights from {self.source}."
-        ]
+        total = sum(shape.size for shape in blueprint.shapes.values())
+        lines = [f"Took {loaded:,} of the model's {total:,} weights from {self.source}."]
         by_reason = defaultdict(list)
         for name, reason in self.dropped.items():
             by_reason[reason].append(name)

@@ -21,7 +21,8 @@ def read_record(path: epath.Path, kind: str, version: int) -> dict[str, Any]:
         raise UserError(f"{path} does not describe a {kind}.")
     if record["version"] > version:
         raise UserError(
-            f"{path} has format version {record['version']}, and this vidjax reads up to {version}. Upgrade vidjax."
+            f"{path} has format version {record['version']}, and this vidjax reads up to {version}. Upgrade "
+            "vidjax."
         )
     return record
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from vidjax.cli import configs, convert, embed, evaluate, predict, train
 from vidjax.cli.options import split_overrides
@@ -48,10 +49,10 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> None:
-    # Python would hold Ctrl-C back until a compilation ends. Training sets its own handler once it has work to save.
+    # Python would hold Ctrl-C back until a compilation ends. Training takes it over once it has work to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    cache = os.path.join(os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")), "vidjax", "xla")  # noqa: PTH111, PTH118
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vidjax" / "xla"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     sys.exit(run(sys.argv[1:]))

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split",
         default="val",
-        help="val (default), train, test or all; in data with no splits, val is all that the model did not train on",
+        help="val (default), train, test or all; with no splits, val is all that it did not train on",
     )
     parser.add_argument("--output", metavar="DIR", help="writes DIR/metrics.json and DIR/predictions.csv")
 

@@ -35,7 +35,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE[:VARIANT,...]",
-        help="a shipped config (see `vidjax configs`) or a Python file; set any field with --config.a.b=VALUE",
+        help="a shipped config (see `vidjax configs`) or a Python file; --config.a.b=VALUE sets a field",
     )
 
 

@@ -2,7 +2,8 @@
 
     vidjax predict runs/a clip.mp4 more_clips/
 
-Prints the path, the class and its probability. Broken files are named on stderr, and the exit status is then 1.
+Prints the path, the class and its probability. Broken files are named on stderr, and the exit status
+is then 1.
 """
 
 import argparse

@@ -106,7 +106,7 @@ class VideoClips(Inputs):
         return batch.astype(np.float32) / 255
 
     def normalise(self, batch: "jax.Array") -> "jax.Array":
-        return (batch - np.float32(self.mean or 0.5)) / np.float32(self.std or 0.5)
+        return (batch - np.array(self.mean or 0.5, np.float32)) / np.array(self.std or 0.5, np.float32)
 
     def _frame_indices(self, video: "Video", starts: np.ndarray | int, length: int) -> np.ndarray:
         ticks = sampling.clip_ticks(starts, length, self.num_frames, self.stride)

@@ -43,7 +43,8 @@ class BlockStack(nnx.Module):
         def run(tokens: jax.Array, layer: tuple[nnx.State, Noise], **options: Any) -> jax.Array:
             return constrain_batch(nnx.merge(graph, layer[0])(tokens, layer[1], **options))
 
-        run_inner, run_last = run, functools.partial(run, **last_block_options)
+        run_inner: Callable[..., jax.Array] = run
+        run_last: Callable[..., jax.Array] = functools.partial(run, **last_block_options)
         if self.remat:
             run_inner = jax.checkpoint(run_inner, prevent_cse=not self.scan_layers)
             run_last = jax.checkpoint(run_last)
@@ -57,7 +58,9 @@ class BlockStack(nnx.Module):
         else:
             # One split per weight: its gradient is a concatenation, where indexing would pad and add.
             leaves, structure = jax.tree.flatten(layers)
-            unstacked = [structure.unflatten(layer) for layer in zip(*map(jnp.unstack, leaves), strict=True)]
+            unstacked = [
+                jax.tree.unflatten(structure, layer) for layer in zip(*map(jnp.unstack, leaves), strict=True)
+            ]
             tokens = functools.reduce(jax.jit(run_inner), unstacked[:num_inner], tokens)
             last = unstacked[-1]
         return run_last(tokens, last) if last_block_options else tokens

@@ -35,7 +35,8 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
         class_names = class_names or task.factory.numbered_classes(pretrained.num_outputs)  # type: ignore[attr-defined]
         if (count := len(task.build(class_names=class_names).output_names)) != pretrained.num_outputs:
             raise UserError(
-                f"{classes_file or source} names {count} outputs, but the converted model has {pretrained.num_outputs}."
+                f"{classes_file or source} names {count} outputs, but the converted model has "
+                f"{pretrained.num_outputs}."
             )
     description = pretrained.describe(experiment.inputs, task, class_names)
     save_model(folder, description, description.blueprint.complete(pretrained.weights, experiment.seed))

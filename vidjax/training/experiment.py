@@ -19,7 +19,7 @@ from vidjax.training.step import Learner
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """A config is `bind(Experiment, ...)`, and each part in it is a `bind` too. docs/configs.md explains each field."""
+    """A config is `bind(Experiment, ...)`, with a `bind` for each part. See docs/configs.md."""
 
     inputs: Call
     backbone: Call
@@ -78,7 +78,8 @@ class Experiment:
         if self.batch_size % unit:
             raise UserError(
                 f"batch_size={self.batch_size} must be a multiple of {unit}: {num_devices} device(s) times "
-                f"accumulation_steps={self.accumulation_steps}. Use --config.batch_size={unit * math.ceil(self.batch_size / unit)}."
+                f"accumulation_steps={self.accumulation_steps}. Use "
+                f"--config.batch_size={unit * math.ceil(self.batch_size / unit)}."
             )
 
     def convert(self, init: Call, *, for_training: bool) -> Pretrained:
@@ -106,7 +107,7 @@ class Experiment:
             schedule=make_schedule(
                 self.learning_rate, self.total_steps(num_examples), num_examples / self.batch_size
             ),
-            augment=self.augment and self.augment.build(class_names=task.output_names),
+            augment=self.augment.build(class_names=task.output_names) if self.augment else None,
             clip_norm=self.clip_norm,
             frozen=self.frozen,
             accumulation_steps=self.accumulation_steps,

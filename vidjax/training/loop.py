@@ -147,7 +147,8 @@ class _Loop:
                 else "Nothing was saved"
             )
             raise UserError(
-                f"Training diverged: the loss or gradient is not finite at step {step} (loss {values['loss']}). "
+                f"Training diverged: the loss or gradient is not finite at step {step} (loss "
+                f"{values['loss']}). "
                 f"{kept}. Try a lower learning_rate, in a new --workdir."
             )
         if self.broken.messages:
@@ -187,7 +188,8 @@ class _Loop:
         job = self.job
         logger.info(
             f"{len(job.train)} training and {len(job.validation)} validation examples in "
-            f"{len(job.description.class_names)} classes; {job.learner.blueprint.num_parameters:,} parameters; "
+            f"{len(job.description.class_names)} classes; {job.learner.blueprint.num_parameters:,} "
+            "parameters; "
             f"{job.num_steps} steps of {self.experiment.batch_size} in {job.learner.dtype} on "
             f"{job.mesh.size} x {jax.devices()[0].device_kind} (fsdp {job.mesh.shape['fsdp']})."
         )

@@ -41,13 +41,14 @@ def prepare(experiment: Experiment, data: str, run: Run) -> Job:
     for part in parts:
         if part.factory.__module__ == CONFIG_MODULE:
             raise UserError(
-                f"{part.factory.__name__} is defined in the config file, so the trained model could not be loaded "
+                f"{part.factory.__name__} is defined in the config file, so the trained model could not be "
+                "loaded "
                 f"again. Move it to a module beside the config, and import it."
             )
     dataset = open_dataset(data, experiment.inputs.build().suffixes)
     train, validation = dataset.train_and_validation()
     num_steps = experiment.total_steps(len(train))
-    record = {
+    record: dict[str, Any] = {
         "config": experiment.fields(),
         "data": resuming.describe_data(dataset, train),
         "num_steps": num_steps,

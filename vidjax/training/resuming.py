@@ -97,7 +97,9 @@ def check_same_experiment(
         logger.info("Resuming with changed fields:\n  " + "\n  ".join(changes.values()))
     if num_steps != record["num_steps"]:
         logger.warning(
-            f"The run changes from {record['num_steps']} to {num_steps} steps. The schedule is laid out again "
-            f"over the new length, so the learning rate jumps at step {done}, and the result will differ from "
+            f"The run changes from {record['num_steps']} to {num_steps} steps. The schedule is laid out "
+            "again "
+            f"over the new length, so the learning rate jumps at step {done}, and the result will differ "
+            "from "
             f"that of a run that had {num_steps} steps from the start."
         )

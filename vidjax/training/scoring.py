@@ -21,6 +21,20 @@ from vidjax.training import sharding
 _CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 7_000_000, 80_000_000
 
 
+def jit_forward(
+    description: Description, mesh: jax.sharding.Mesh, dtype: jax.typing.DTypeLike, features: bool = False
+) -> Callable[[Weights, jax.Array], jax.Array]:
+    """Maps weights and a batch, as the host loads it, to the task's outputs or the backbone's features."""
+
+    def forward(weights: Weights, batch: jax.Array) -> jax.Array:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            model, inputs = description.blueprint.assemble(weights), description.inputs
+            batch = inputs.normalise(inputs.to_float(batch)).astype(dtype)
+            return (model.backbone if features else model)(batch).astype(jnp.float32)
+
+    return jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))
+
+
 class Scorer:
     """Views flow through batches of one fixed size, so it compiles once, and device memory is constant.
 
@@ -43,14 +57,7 @@ class Scorer:
         self._num_workers = num_workers or num_cores()
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
-
-        def forward(weights: Weights, batch: jax.Array) -> jax.Array:
-            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-                model = description.blueprint.assemble(weights)
-                batch = self._inputs.normalise(self._inputs.to_float(batch)).astype(dtype)
-                return (model.backbone if features else model)(batch).astype(jnp.float32)
-
-        self._forward = jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))
+        self._forward = jit_forward(description, mesh, dtype, features)
 
     def __call__(
         self, weights: Weights, examples: Sequence[Example], each_batch: Callable[[], None] = lambda: None
@@ -94,7 +101,9 @@ class Scorer:
             if not rows and count >= min_batches:
                 break
             each_batch()
-            batch = np.zeros((self._host_batch_size, *self._inputs.shape), self._inputs.host_dtype)
+            batch: np.ndarray = np.zeros(
+                (self._host_batch_size, *self._inputs.shape), self._inputs.host_dtype
+            )
             if rows:
                 np.stack(rows, out=batch[: len(rows)])
             running.append((self._forward(weights, sharding.to_global(batch, self._mesh)), len(rows)))

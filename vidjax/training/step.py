@@ -18,7 +18,7 @@ from vidjax.training import sharding
 from vidjax.training.freezing import Freezing
 
 Batch = dict[str, Any]
-Metrics = dict[str, jax.Array]
+Metrics = dict[str, Any]  # Scalar arrays.
 Augmentation = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
 

@@ -91,9 +91,9 @@ def _media_below(root: epath.Path, suffixes: frozenset[str]) -> list[Parts]:
     return media
 
 
-def _walk(folder: epath.Path, suffixes: frozenset[str], ancestors: frozenset[epath.Path]) -> Iterator[Parts]:
+def _walk(folder: epath.Path, suffixes: frozenset[str], ancestors: frozenset[str]) -> Iterator[Parts]:
     """Follows links, except one that leads back to a folder above it."""
-    real = folder.resolve()
+    real = os.path.realpath(folder)  # epath's `resolve` leaves links as they are.
     if real in ancestors:
         return
     for child in sorted(folder.iterdir(), key=lambda path: natural_order(path.name)):

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test test-slow lint bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	rm -rf build/demo
+	$(BIN)/python -m vidjax.data.synthetic build/demo/videos
+	$(BIN)/vidjax train --config vivit/demo --data build/demo/videos --workdir build/demo/run
+	$(BIN)/vidjax evaluate build/demo/run --data build/demo/videos --split test --output build/demo/results
+	$(BIN)/vidjax predict build/demo/run build/demo/videos/test/*/000.mp4
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m 'not slow and not download'
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m 'slow or download'
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers get their own environment: they are never dependencies.
+.venv-peers: benchmarks/peers.txt
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: $(INSTALLED) .venv-peers
+	$(BIN)/python -m benchmarks.vivit --peer-python .venv-peers/bin/python $(ARGS)

@@ -1,0 +1,76 @@
+"""vidjax's side of `benchmarks.vivit`: the forward pass and train step that the commands run."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import vivit_jax
+from benchmarks.harness import peak_host_bytes, serve, timed
+from vidjax.calls import Call
+from vidjax.data import VideoClips
+from vidjax.tasks import Classification
+from vidjax.training import optimisers, sharding
+from vidjax.training.scoring import jit_forward
+from vidjax.training.step import Learner
+
+
+class JaxSide:
+    def prepare(self, folder: str, work: str, dtype: str) -> dict[str, Any]:
+        data, mesh = np.load(f"{folder}/batch.npz"), sharding.make_mesh(fsdp=1)
+        clips, self.dtype = data["clips"], jnp.dtype(dtype)
+        pretrained = vivit_jax.convert(backbone=Call(vivit_jax.ViViT), for_training=False, source=folder)
+        inputs = Call(VideoClips, {"num_frames": clips.shape[1], "crop_size": clips.shape[2]})
+        description = pretrained.describe(inputs, Call(Classification), pretrained.class_names or ())
+        assert description.task is not None
+        batch = sharding.to_global(
+            {"inputs": clips, "targets": np.eye(pretrained.num_outputs, dtype="f")[data["labels"]]}, mesh
+        )
+        if work == "forward":
+            weights = description.blueprint.complete(pretrained.weights)
+            self.run = functools.partial(jit_forward(description, mesh, self.dtype), weights, batch["inputs"])
+        else:
+            learner = Learner(
+                blueprint=description.blueprint,
+                task=description.task,
+                inputs=description.inputs,
+                optimiser=optimisers.sgd(momentum=0.9),
+                schedule=optax.constant_schedule(1e-3),
+                clip_norm=1.0,
+                dtype=self.dtype,
+            )
+            self.state = learner.initial_state(mesh, pretrained.weights)
+            self.run = functools.partial(self._step, learner.jit_step(mesh), batch)
+        del pretrained
+        results = []
+        first_call = timed(lambda: results.append(self.run().tolist()))
+        return {
+            "result": results[0],
+            "first_call": first_call,
+            "device": jax.devices()[0].device_kind,
+            "versions": f"jax {jax.__version__}",
+        }
+
+    def measure(self, repeats: int) -> float:
+        return timed(lambda: jax.block_until_ready([self.run() for _ in range(repeats)])) / repeats
+
+    def peak_bytes(self) -> int:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use") or peak_host_bytes()
+
+    def matmul_rate(self) -> float:
+        side = 4096 if jax.default_backend() == "cpu" else 16384
+        matrix, multiply = jax.random.normal(jax.random.key(0), (side, side), self.dtype), jax.jit(jnp.matmul)
+        return (
+            2 * side**3 / min(timed(lambda: multiply(matrix, matrix).block_until_ready()) for _ in range(6))
+        )
+
+    def _step(self, train_step: Any, batch: Any) -> jax.Array:
+        self.state, metrics = train_step(self.state, batch)
+        return metrics["loss"]
+
+
+if __name__ == "__main__":
+    serve(JaxSide())

@@ -1,0 +1,75 @@
+"""The peer's side of `benchmarks.vivit`: transformers' ViViT with PyTorch's fused attention."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.harness import peak_host_bytes, serve, timed
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class TorchSide:
+    def write_model(
+        self, folder: str, shape: dict[str, Any], num_frames: int, side: int, num_classes: int
+    ) -> None:
+        torch.manual_seed(0)
+        config = transformers.VivitConfig(
+            image_size=side,
+            num_frames=num_frames,
+            hidden_size=shape["width"],
+            num_hidden_layers=shape["depth"],
+            num_attention_heads=shape["num_heads"],
+            intermediate_size=shape["mlp_width"],
+            hidden_act="gelu_pytorch_tanh",  # The same function as the default, in one fused kernel.
+            num_labels=num_classes,
+        )
+        transformers.VivitForVideoClassification(config).save_pretrained(folder)
+
+    def prepare(self, folder: str, work: str, dtype: str, compiled: bool) -> dict[str, Any]:
+        torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # JAX's defaults.
+        data, self.dtype, self.trains = np.load(f"{folder}/batch.npz"), getattr(torch, dtype), work == "train"
+        self.clips, self.labels = (torch.from_numpy(data[name]).to(DEVICE) for name in ("clips", "labels"))
+        self.model = transformers.VivitForVideoClassification.from_pretrained(
+            folder, attn_implementation="sdpa"
+        )
+        self.model.to(DEVICE).train(self.trains)
+        self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9, fused=True)
+        self.logits = torch.compile(self._logits) if compiled else self._logits
+        results = []
+        first_call = timed(lambda: results.append(self._run().tolist()))
+        versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+        return {"result": results[0], "first_call": first_call, "device": DEVICE, "versions": versions}
+
+    def measure(self, repeats: int) -> float:
+        return timed(lambda: [self._run() for _ in range(repeats)][-1].cpu()) / repeats
+
+    def peak_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_host_bytes()
+
+    def matmul_rate(self) -> float:
+        side = 4096 if DEVICE == "cpu" else 16384
+        matrix = torch.randn(side, side, dtype=self.dtype, device=DEVICE)
+        return 2 * side**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(4))
+
+    def _logits(self, clips: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+            return self.model(pixel_values=clips.permute(0, 1, 4, 2, 3) / 127.5 - 1).logits.float()
+
+    def _run(self) -> torch.Tensor:
+        if not self.trains:
+            with torch.inference_mode():
+                return self.logits(self.clips)
+        loss = torch.nn.functional.cross_entropy(self.logits(self.clips), self.labels)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return loss.detach()
+
+
+if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
+    serve(TorchSide())

@@ -1,0 +1,57 @@
+"""What several test files share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from vidjax.checkpoints.run import Run
+from vidjax.config import load_config
+
+REFERENCE = Path(__file__).parent / "reference"
+TINY = {
+    "backbone.width": 16,
+    "backbone.mlp_width": 32,
+    "backbone.num_heads": 2,
+    "inputs.crop_size": 16,
+    "inputs.num_clips": 3,
+    "batch_size": 8,
+    "num_steps": 12,
+    "log_every": 1,
+    "checkpoint_every": 4,
+    "eval_every": 6,
+}
+
+
+def train(data, workdir, config="vivit/demo", **overrides):
+    """Trains in this process. In a field's name, write `__` for the dot."""
+    from vidjax.training.loop import train
+
+    train(
+        load_config(config, TINY | {name.replace("__", "."): value for name, value in overrides.items()}),
+        data,
+        workdir,
+    )
+
+
+def flags(**overrides):
+    fields = TINY | {name.replace("__", "."): value for name, value in overrides.items()}
+    return ["--config", "vivit/demo", *(f"--config.{name}={value}" for name, value in fields.items())]
+
+
+def losses(workdir):
+    """(step, loss) for each training row of the log."""
+    rows = map(json.loads, (Path(workdir) / "metrics.jsonl").read_text().splitlines())
+    return [(row["step"], row["loss"]) for row in rows if "loss" in row]
+
+
+def final_weights(workdir):
+    return Run(workdir).read_weights("last")
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_close(actual, expected, tolerance):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)

@@ -1,0 +1,95 @@
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from vidjax.hardware import cuda_capability
+from vidjax.layers import attention
+from vidjax.layers import attention_kernels as kernels
+
+
+def arrays(num_queries, num_keys, dtype=jnp.float32, head_size=16):
+    rng = np.random.default_rng(0)
+    return [
+        jnp.asarray(rng.normal(size=(2, length, 3, head_size)), dtype)
+        for length in (num_queries, num_keys, num_keys)
+    ]
+
+
+def with_gradients(form, inputs):
+    def run(*inputs):
+        outputs, backward = jax.vjp(form, *inputs)
+        return outputs, backward(jnp.cos(inputs[0]))
+
+    return jax.tree.map(lambda array: array.astype(jnp.float32), jax.jit(run)(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("form", "num_queries", "num_keys"),
+    [
+        (kernels.plain, 5, 9),
+        (functools.partial(kernels.blockwise, max_scores=10**6), 13, 7),
+        (functools.partial(kernels.blockwise, max_scores=400), 13, 7),
+        (functools.partial(kernels.blockwise, max_scores=30), 13, 7),
+        (functools.partial(kernels.splash, interpret=True), 197, 130),
+        (attention, 197, 130),
+    ],
+    ids=["plain", "all heads", "groups of heads", "blocks of rows", "splash", "dispatched"],
+)
+def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
+    inputs = arrays(num_queries, num_keys)
+    chex.assert_trees_all_close(
+        with_gradients(form, inputs), with_gradients(jax.nn.dot_product_attention, inputs), rtol=0, atol=1e-5
+    )
+
+
+def test_huge_scores_do_not_overflow():
+    query, key, value = arrays(130, 130)
+    chex.assert_trees_all_close(
+        attention(query * 300, key, value), kernels.plain(query * 300, key, value), atol=1e-5
+    )
+
+
+def test_bfloat16_stays_near_float32():
+    inputs = arrays(130, 130, jnp.bfloat16)
+    exact = with_gradients(kernels.plain, [array.astype(jnp.float32) for array in inputs])
+    chex.assert_trees_all_close(with_gradients(attention, inputs), exact, rtol=0, atol=3e-2)
+
+
+@pytest.mark.parametrize(("platform", "has_kernel"), [("tpu", True), ("cuda", False), ("cpu", False)])
+def test_the_form_follows_the_platform_compiled_for(platform, has_kernel):
+    gradient = jax.jit(jax.grad(lambda *inputs: attention(*inputs).sum()))
+    with jax.default_matmul_precision("default"):
+        exported = jax.export.export(gradient, platforms=[platform])(*arrays(197, 197, head_size=64))
+    assert ("tpu_custom_call" in exported.mlir_module()) == has_kernel
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype", "head_size", "used"),
+    [
+        (9.0, "bfloat16", 64, True),
+        (9.0, "float32", 64, False),
+        (7.5, "bfloat16", 64, False),
+        (9.0, "bfloat16", 261, False),
+        (8.0, "bfloat16", 256, False),
+    ],
+)
+def test_cudnn_is_offered_only_what_it_takes(monkeypatch, capability, dtype, head_size, used):
+    calls = []
+    monkeypatch.setattr(kernels, "cuda_capability", lambda: capability)
+    monkeypatch.setattr(kernels, "cudnn", lambda *inputs: calls.append(1) or inputs[0])
+    jax.eval_shape(lambda *inputs: attention(*inputs), *arrays(130, 130, dtype, head_size))
+    assert bool(calls) == used
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(cuda_capability() < 8, reason="needs an NVIDIA GPU from Ampere on")
+@pytest.mark.parametrize("length", [197, 3137])
+def test_cudnn_matches_the_plain_form(length):
+    inputs = arrays(length, length, jnp.bfloat16, head_size=64)
+    assert "cudnn" in jax.jit(attention).lower(*inputs).as_text()
+    exact = with_gradients(kernels.plain, [array.astype(jnp.float32) for array in inputs])
+    chex.assert_trees_all_close(with_gradients(attention, inputs), exact, rtol=0, atol=3e-2)

@@ -1,0 +1,96 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+
+from tests.support import assert_close
+from vidjax.augment import Augment, randaugment
+from vidjax.augment.flip import NO_MIRROR, mirrored_columns
+
+KEY = jax.random.key(0)
+FRAME = np.random.default_rng(0).triangular(10, 90, 230, (40, 48, 3)).astype(np.uint8)
+SIDES = (("left", "right"),)
+
+
+def batch(size=32, num_classes=2):
+    """Still clips, all alike, with the classes in turn."""
+    return jnp.broadcast_to(FRAME / np.float32(255), (size, 3, *FRAME.shape)), jnp.eye(num_classes)[
+        np.arange(size) % num_classes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("operation", "reference", "tolerance"),
+    [
+        (randaugment.auto_contrast, ImageOps.autocontrast, 1),  # Pillow rounds in floating point.
+        (randaugment.equalise, ImageOps.equalize, 0),
+        (randaugment.invert, ImageOps.invert, 0),
+        (randaugment.posterise, lambda image: ImageOps.posterize(image, 2), 0),
+        (randaugment.solarise, lambda image: ImageOps.solarize(image, 179), 0),
+        (randaugment.solarise_add, lambda image: image.point(lambda value: value + 77 * (value < 128)), 0),
+        (randaugment.colour, lambda image: ImageEnhance.Color(image).enhance(1.36), 1),
+        (randaugment.contrast, lambda image: ImageEnhance.Contrast(image).enhance(1.36), 1),
+        (randaugment.brightness, lambda image: ImageEnhance.Brightness(image).enhance(1.36), 1),
+        (randaugment.sharpness, lambda image: ImageEnhance.Sharpness(image).enhance(1.36), 1),
+    ],
+)
+def test_randaugment_operations_match_pillow(operation, reference, tolerance):
+    result = operation(jnp.float32(FRAME)[None], 0.7, KEY)[0]
+    assert_close(result, np.float32(reference(Image.fromarray(FRAME))), tolerance)
+
+
+def test_cutout_greys_one_square_through_the_clip():
+    changed = np.asarray(randaugment.cutout(jnp.zeros((2, 224, 224, 3)), 0.5, KEY) == 128)
+    assert np.array_equal(changed[0], changed[1])
+    assert 20 * 20 <= changed[0, ..., 0].sum() <= 40 * 40
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"flip": True},
+        {"colour_jitter": 0.8},
+        {"greyscale": 0.5},
+        {"randaugment_operations": 2, "randaugment_magnitude": 20},
+    ],
+)
+def test_a_still_clip_stays_still_and_clips_draw_apart(setting):
+    clips, targets = jax.jit(Augment(class_names="ab", **setting))(KEY, *batch())
+    assert_close(clips[:, 0], clips[:, 2], 1e-6)
+    assert 0 <= clips.min() <= clips.max() <= 1
+    assert len(np.unique(clips[:, 0, 3, 5, 0])) > 1
+    assert np.array_equal(targets, batch()[1])
+
+
+def test_nothing_is_on_by_default():
+    assert np.array_equal(Augment(class_names="ab")(KEY, *batch())[0], batch()[0])
+
+
+def test_a_flip_swaps_direction_classes_and_spares_one_without_a_mirror():
+    names = ["Pushing from left to right", "Pushing from right to left", "Standing upright", "Turning left"]
+    clips, targets = batch(64, 4)
+    new_clips, new_targets = Augment(class_names=names, flip=True, flip_swaps=SIDES)(KEY, clips, targets)
+    flipped, labels = np.array(new_clips != clips).any(axis=(1, 2, 3, 4)), np.arange(64) % 4
+    assert np.array_equal(new_clips[flipped], clips[flipped][..., ::-1, :])
+    assert np.array_equal(new_targets, np.eye(4)[np.where(flipped, np.array([1, 0, 2, 3])[labels], labels)])
+    assert set(labels[flipped]) == {0, 1, 2}
+
+
+def test_mirrored_names_in_any_spelling():
+    names = ["TurnLeft", "turn_right", "086", "87", "go left", "leftovers"]
+    assert mirrored_columns(names, (*SIDES, ("86", "87"))).tolist() == [1, 0, 3, 2, NO_MIRROR, 5]
+
+
+def test_flips_stop_when_the_direction_classes_cannot_be_found(caplog):
+    clips, _ = Augment(class_names=["gauche", "droite"], flip=True, flip_swaps=SIDES)(KEY, *batch())
+    assert np.array_equal(clips, batch()[0])
+    assert "Flips are off" in caplog.text
+
+
+def test_mixup_blends_clips_and_targets_alike():
+    clips = jnp.broadcast_to(jnp.array([0.0, 1.0]).reshape(2, 1, 1, 1, 1), (2, 2, 4, 4, 3))
+    mixed, targets = Augment(class_names="ab", mixup_alpha=2.0)(KEY, clips, jnp.eye(2))
+    assert 0 < targets[0, 0] < 1
+    assert_close(mixed[:, 0, 0, 0, 0], targets[:, 1], 1e-6)
+    assert_close(targets.sum(-1), 1, 1e-6)

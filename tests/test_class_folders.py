@@ -1,0 +1,116 @@
+import unicodedata
+from collections import Counter
+
+import pytest
+
+from vidjax import UserError
+from vidjax.data import VideoClips
+from vidjax.data.sources import open_dataset
+
+
+def dataset(root, *files):
+    for file in files:
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        (root / file).write_text(file)
+    return open_dataset(str(root), VideoClips.suffixes)
+
+
+def labelled(examples):
+    return [(example.name, *example.labels) for example in examples]
+
+
+def test_splits_in_their_usual_spellings_share_one_class_table(tmp_path):
+    data = dataset(
+        tmp_path,
+        "Train/a/1.mp4",
+        "Train/b/2.MOV",
+        "Train/c/deep/3.webm",
+        "validation/c/4.mp4",
+        "test/loose.mp4",
+    )
+    train, validation = data.train_and_validation()
+    assert data.class_names == ("a", "b", "c")
+    assert labelled(train) == [("1.mp4", "a"), ("2.MOV", "b"), ("3.webm", "c")]
+    assert labelled(validation) == [("4.mp4", "c")]
+
+
+def test_clutter_is_no_class_and_no_video(tmp_path, caplog):
+    clutter = [
+        "a/._1.mp4",
+        "a/.DS_Store",
+        "a/Thumbs.db",
+        "__MACOSX/a/._1.mp4",
+        ".git/x/1.mp4",
+        "notes/read.txt",
+        "stray.mp4",
+    ]
+    data = dataset(tmp_path, "a/1.mp4", "b/1.mp4", *clutter)
+    assert labelled(data.splits["all"]) == [("1.mp4", "a"), ("1.mp4", "b")]
+    assert "stray.mp4" in caplog.text
+    assert "1 .txt" in caplog.text
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert dataset(tmp_path, "car/1.mp4", "train/1.mp4").class_names == ("car", "train")
+
+
+def test_numbers_sort_as_numbers_and_accents_match(tmp_path):
+    data = dataset(tmp_path, "10/1.mp4", "2/1.mp4", unicodedata.normalize("NFD", "café/1.mp4"))
+    assert data.class_names == ("2", "10", "café")
+
+
+def test_links_are_followed_once(tmp_path):
+    dataset(tmp_path, "elsewhere/1.mp4", "data/a/2.mp4")
+    (tmp_path / "data/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/a/loop").symlink_to(tmp_path / "data")
+    assert labelled(dataset(tmp_path / "data").splits["all"]) == [("2.mp4", "a"), ("1.mp4", "b")]
+
+
+def test_the_automatic_split_is_stratified_stable_and_announced(tmp_path, caplog):
+    files = [
+        f"{name}/{index}.mp4"
+        for name, count in {"a": 20, "b": 10, "c": 2, "d": 1}.items()
+        for index in range(count)
+    ]
+    train, validation = dataset(tmp_path / "here", *files).train_and_validation()
+    assert Counter(example.labels[0] for example in validation) == {"a": 4, "b": 2, "c": 1}
+    assert len({*train, *validation}) == len(train) + len(validation) == len(files)
+    assert "holding out 7 of 33" in caplog.text
+    assert labelled(dataset(tmp_path / "there", *reversed(files)).train_and_validation()[1]) == labelled(
+        validation
+    )
+
+
+def test_unsplit_data_is_scored_on_all_that_the_model_has_not_seen(tmp_path):
+    train, validation = dataset(
+        tmp_path / "a", *(f"{name}/{index}.mp4" for name in ("x", "yy") for index in range(5))
+    ).train_and_validation()
+    seen = [example.signature() for example in train]
+    grown = dataset(tmp_path / "a", "x/new.mp4")
+    assert set(labelled(grown.for_evaluation("val", seen))) == {*labelled(validation), ("new.mp4", "x")}
+    assert grown.for_evaluation("train", seen) == train
+    assert len(dataset(tmp_path / "b", "other/0.mp4", "other/1.mp4").for_evaluation("val", seen)) == 2
+
+
+def test_test_stands_in_for_a_missing_validation_split(tmp_path, caplog):
+    train, validation = dataset(
+        tmp_path, "train/a/1.mp4", "train/a/2.mp4", "test/a/3.mp4"
+    ).train_and_validation()
+    assert (len(train), labelled(validation)) == (2, [("3.mp4", "a")])
+    assert "using test" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ([], "does not exist"),
+        (["a/1.txt"], "It holds only: 1 .txt"),
+        (["1.mp4"], "no class folders"),
+        (["train/1.mp4", "val/2.mp4"], "no class folders"),
+        (["train/a/1.mp4", "val/a/1.mp4", "validation/a/1.mp4"], "both val and validation"),
+        (["val/a/1.mp4"], "no train split"),
+    ],
+)
+def test_folders_that_cannot_be_trained_on(tmp_path, files, message):
+    with pytest.raises(UserError, match=message):
+        dataset(tmp_path / "data", *files).train_and_validation()

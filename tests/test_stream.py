@@ -1,0 +1,63 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from vidjax import UserError
+from vidjax.data import Example, MediaError, VideoClips
+from vidjax.data.pipeline import training_batches
+from vidjax.data.stream import BrokenFiles, TrainingStream
+
+
+class Draws(VideoClips):
+    """Stands in for decoding: a sample is noise from its generator."""
+
+    def sample(self, example, rng):
+        if "broken" in example.path:
+            raise MediaError(f"{example.path}: cut short")
+        return rng.integers(256, size=self.shape, dtype=np.uint8)
+
+
+def stream(count=7, broken=(), seed=0, budget=3):
+    examples = [
+        Example(f"{'broken' * (index in broken)}{index}.mp4", (str(index),)) for index in range(count)
+    ]
+    return TrainingStream(
+        examples, Draws(num_frames=1, crop_size=2), lambda example: np.float32(example.labels), seed, budget
+    )
+
+
+def batches(stream, steps, rows=range(4), num_workers=2):
+    broken = BrokenFiles(stream.max_broken_files)
+    found = list(
+        training_batches(stream, steps=steps, batch_size=4, rows=rows, num_workers=num_workers, broken=broken)
+    )
+    return np.stack([batch["inputs"] for batch in found]), np.stack(
+        [batch["targets"][:, 0] for batch in found]
+    )
+
+
+def test_each_epoch_shows_each_example_once_in_a_new_order():
+    epochs = batches(stream(), range(7))[1].reshape(4, 7)
+    assert np.array_equal(np.sort(epochs), np.tile(np.arange(7), (4, 1)))
+    assert len({tuple(epoch) for epoch in epochs}) == 4
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step():
+    whole = batches(stream(broken=[2]), range(6))
+    part = batches(stream(broken=[2]), range(3, 6), rows=[2, 3], num_workers=1)
+    assert np.array_equal(whole[0][3:, 2:], part[0])
+    assert np.array_equal(whole[1][3:, 2:], part[1])
+    assert not np.array_equal(whole[0], batches(dataclasses.replace(stream(broken=[2]), seed=1), range(6))[0])
+    assert len({sample.tobytes() for batch in whole[0] for sample in batch}) == 24
+
+
+def test_a_broken_file_is_replaced_with_its_label_and_named_once(caplog):
+    assert 2 not in batches(stream(broken=[2]), range(7))[1]
+    assert caplog.text.count("broken2.mp4") == 1
+
+
+@pytest.mark.parametrize("count", [2, 7])
+def test_too_many_broken_files_stop_the_run_with_the_list(count):
+    with pytest.raises(UserError, match=r"(?s)Too many.*broken\d.mp4: cut short.*broken\d.mp4"):
+        batches(stream(count, broken=range(4)), range(7))
