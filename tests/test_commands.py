@@ -280,7 +280,8 @@ def test_configs_lists_variants_and_shows_fields(command):
 )
 def test_commands_import_only_what_they_need(trained, videos, arguments, unwanted):
     arguments = [argument.format(run=trained, video=videos / "test" / "up") for argument in arguments]
-    program = f"import atexit, sys; atexit.register(lambda: print({unwanted!r} in sys.modules)); import vidjax.__main__"
+    program = f"import atexit, sys; atexit.register(lambda: print({unwanted!r} in sys.modules))\n"
+    program += "import vidjax.__main__"
     result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
     assert (result.returncode, result.stderr, result.stdout.split()[-1]) == (0, "", "False")
 

@@ -123,9 +123,8 @@ def _validate(path: str, parameter: inspect.Parameter, value: object) -> object:
     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
     # In a list, because pydantic takes no options for a dataclass on its own.
     options = pydantic.ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
-        types.GenericAlias(list, annotation), config=options
-    )
+    listed: Any = types.GenericAlias(list, annotation)
+    adapter = pydantic.TypeAdapter(listed, config=options)
     problems = []
     for reading in _readings(value) if isinstance(value, str) else [value]:
         try:

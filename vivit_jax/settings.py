@@ -116,10 +116,9 @@ def _video_structure(source: Source, wanted: Mapping[str, Any], for_training: bo
         settings[name] = wanted.get(name, stated.get(name))
         too_deep = name == "temporal_depth" and 0 < stated.get(name, 0) < (settings[name] or 0)
         if name in stated and settings[name] != stated[name] and (too_deep or not for_training):
-            hint = "" if too_deep else ", or fine-tune with a new head"
+            advice = f"Leave {name} unset" + ("" if too_deep else ", or fine-tune with a new head")
             raise UserError(
-                f"The checkpoint {source.name} has {name}={stated[name]!r}, not {settings[name]!r}. Leave "
-                f"{name} unset{hint}."
+                f"The checkpoint {source.name} has {name}={stated[name]!r}, not {settings[name]!r}. {advice}."
             )
     return settings
 
