@@ -25,7 +25,7 @@ def test_shows_what_a_player_shows(name):
         assert video.timestamps.dtype == np.float64
         np.testing.assert_allclose(video.timestamps, facts["timestamps"], rtol=0, atol=0.002)
         assert 0.01 < video.duration - video.timestamps[-1] < 0.11
-        resized = video.read(size=(60, 72))
+        resized = video.read(size=(60, 144))
     frames = read_video(path)
     assert frames.dtype == np.uint8 and frames.shape == (facts["frame_count"], *video.size, 3)
     assert cards.read_cards(frames, facts["patches"]) == facts["indices"]

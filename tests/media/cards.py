@@ -104,3 +104,11 @@ def packet_spans(data):
     """(offset, size) of each video packet's bytes in the file."""
     with av.open(io.BytesIO(data)) as container:
         return [(data.index(bytes(p), p.pos), p.size) for p in container.demux(video=0) if p.size]
+
+
+def with_data(packet, data):
+    new = av.Packet(len(data))
+    new.update(data)
+    new.pts, new.dts, new.time_base = packet.pts, packet.dts, packet.time_base
+    new.is_keyframe = packet.is_keyframe
+    return new

@@ -24,8 +24,10 @@ from vidjax.data.media.packets import (
     PacketScan,
     PacketTable,
     choose_stream,
+    is_picture_format,
     is_plain_choice,
     scan_packets,
+    stream_at,
 )
 from vidjax.data.media.timing import frame_times
 
@@ -98,7 +100,7 @@ def _build_index(file: MediaFile) -> FrameIndex:
         if not is_plain_choice(container):
             stream_index = stream.index
             container = stack.enter_context(file.open_container(**options))
-            stream = next(s for s in container.streams.video if s.index == stream_index)
+            stream = stream_at(container, stream_index)
         if stream.codec_context is None:
             raise Unreadable("no decoder for its video codec")
         limits.check_frame_size(stream.codec_context.height, stream.codec_context.width)
@@ -194,7 +196,9 @@ class _Indexer:
         """Packet numbers in the order that the decoder shows their frames."""
         decoded = self._decode(len(self._scan.pts))
         if decoded.geometry is None:
-            raise Unreadable("no frame can be decoded")
+            raise Unreadable(
+                f"every frame is damaged, or past the limit of {limits.MAX_FRAME_PIXELS:,} pixels"
+            )
         order = np.array(list(dict.fromkeys(decoded.shown)))
         pts, num_leading = self._scan.pts, self._first_after_keyframe(order)
         for number in decoded.failed:
@@ -238,7 +242,8 @@ class _Indexer:
         if decoded.geometry is None:
             # The container's pixel aspect overrides the codec's.
             aspect = self._stream.sample_aspect_ratio or self._stream.codec_context.sample_aspect_ratio
-            decoded.geometry = Geometry.of(frame, aspect)
+            is_picture = is_picture_format(self._format)  # Viewers ignore a picture's print resolution.
+            decoded.geometry = Geometry.of(frame, None if is_picture else aspect)
             decoded.is_interlaced = frame.interlaced_frame
 
 

@@ -71,6 +71,14 @@ def video_streams(container: InputContainer) -> list[VideoStream]:
     return sorted(streams, key=lambda stream: not stream.disposition & Disposition.default)
 
 
+def is_picture_format(name: str) -> bool:
+    return name.endswith("_pipe") or name == "mjpeg"
+
+
+def stream_at(container: InputContainer, index: int) -> VideoStream:
+    return next(stream for stream in container.streams.video if stream.index == index)
+
+
 def choose_stream(container: InputContainer) -> VideoStream:
     """Picks the video among cover art. Reads packets if the header leaves a doubt."""
     streams = video_streams(container)
@@ -124,26 +132,32 @@ def scan_packets(container: InputContainer, stream: VideoStream) -> PacketScan:
             corrupt.append(number)
         if is_keyframe and packet.has_sidedata("new_extradata"):
             extradata[number] = bytes(packet.get_sidedata("new_extradata"))
+        if number == 0 and codec == "mpeg4" and b"\0\0\1\xb2" in (header := _mpeg4_header(packet)):
+            extradata[0] = (extradata[0] or b"") + header
         if is_irregular and is_irregular(memoryview(packet)):
             may_hide_frames = True
-        if number == 0 and kind.endswith("_pipe") and _is_photograph(packet):
+        if number == 0 and is_picture_format(kind) and _is_photograph(packet):
             break
-    positions, sizes, pts, dts, durations, is_keyframe, is_discarded = np.array(values).reshape(-1, 7).T
+    columns: np.ndarray = np.array(values).reshape(-1, 7).T
+    positions, sizes, pts, dts, durations, is_keyframe, is_discarded = columns
 
     if len(sizes) < num_listed and len(sizes) < sum(entry.size > 0 for entry in stream.index_entries):
         raise Unreadable(f"cut short or damaged: it lists {num_listed} frames and holds {len(sizes)}")
     if not len(sizes):
         raise Unreadable("the video stream has no frames")
     for number in corrupt:
-        # Where transport streams were joined end to end, the packet counter jumps but nothing is lost.
-        if kind != "mpegts" or not is_keyframe[number + 1 : number + 3].any():
+        near = slice(number, number + 3)
+        if kind != "mpegts" or not _is_join(dts[near], durations[near], is_keyframe[near]):
             raise Unreadable(f"cut short or damaged at packet {number}")
 
+    seek_times = pts.copy()
+    if kind != "matroska":  # The others seek by decoding time.
+        np.copyto(seek_times, dts, where=dts != NO_TIME)
     table = PacketTable(
         stream_index=stream.index,
         positions=positions.copy(),
         sizes=sizes.astype(np.int32),
-        seek_times=np.where((dts == NO_TIME) | (kind == "matroska"), pts, dts),
+        seek_times=seek_times,
         extradata=extradata,
         is_verbatim=kind == "mov" and codec in _VERBATIM_CODECS and len(extradata) == 1,
     )
@@ -153,6 +167,19 @@ def scan_packets(container: InputContainer, stream: VideoStream) -> PacketScan:
 def _packets(container: InputContainer, *streams: VideoStream) -> Iterator[av.Packet]:
     # An empty packet would tell the decoder that the stream has ended.
     return (packet for packet in container.demux(*streams) if packet.size)
+
+
+def _is_join(dts: np.ndarray, durations: np.ndarray, is_keyframe: np.ndarray) -> bool:
+    """Whether packets flagged as corrupt only mark where two transport streams were joined.
+
+    The packet counter jumps there, but a keyframe follows and the clock skips no frame.
+    """
+    return bool(is_keyframe[1:].any() and (np.diff(dts) <= 1.5 * durations[:-1]).all())
+
+
+def _mpeg4_header(packet: av.Packet) -> bytes:
+    """What precedes the picture. It names the encoder, whose quirks a decoder must know after a seek too."""
+    return bytes(packet).partition(b"\0\0\1\xb6")[0]
 
 
 def _is_photograph(packet: av.Packet) -> bool:
@@ -235,7 +262,7 @@ class PacketReader:
 
     def _stream(self) -> VideoStream:
         assert self._container is not None
-        return next(s for s in self._container.streams.video if s.index == self._table.stream_index)
+        return stream_at(self._container, self._table.stream_index)
 
     def _seek_before(self, start: int) -> bool:
         """Moves to a known packet at or before `start`. A seek may land late, so this aims ever earlier."""

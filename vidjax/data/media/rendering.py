@@ -1,13 +1,16 @@
-"""Turns decoded frames into upright RGB: cut, then scale and convert colour in one pass, then turn."""
+"""Turns decoded frames into upright RGB: cut, scale, convert colour, then turn."""
 
 import av
 import av.filter
 import numpy as np
+from av.video.reformatter import ColorRange
 
 from vidjax.data.media.geometry import Box, Geometry, Size
 
 _UNSPECIFIED = 2  # ITU-T H.273, for primaries, transfer and matrix alike.
-_YUV_MATRICES = frozenset({1, 4, 5, 6, 7, 9})  # BT.709, FCC, BT.601 twice, SMPTE 240M, BT.2020.
+_MATRICES = {1: "bt709", 2: "unknown", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc"}
+_FAST_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv422p", "yuvj422p"})
+_MIN_FAST_WIDTH = 128  # The fast path shares chroma between two pixels, which shows in narrower frames.
 _BT2020, _BT2020_CONSTANT_LUMINANCE = 9, 10
 
 
@@ -25,14 +28,14 @@ class Renderer:
         """uint8 [H, W, 3]."""
         # The scaler refuses values that it does not know, even of tags that it would not act on.
         frame.color_primaries = frame.color_trc = _UNSPECIFIED
-        if frame.colorspace not in _YUV_MATRICES:
+        if frame.colorspace not in _MATRICES:
             frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT_LUMINANCE else _UNSPECIFIED
         layout = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
         if layout != self._layout:
             self._graph, self._layout = self._build_graph(frame), layout
         self._graph.vpush(frame)
         plane = self._graph.vpull().planes[0]
-        rgb = np.ndarray((*self._size, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
+        rgb = np.ndarray((*self._size, 3), np.uint8, memoryview(plane), strides=(plane.line_size, 3, 1))
         return rgb[::-1] if self._geometry.flip_rows else rgb
 
     def _build_graph(self, frame: av.VideoFrame) -> av.filter.Graph:
@@ -46,7 +49,7 @@ class Renderer:
                 f":colorspace={frame.colorspace}:range={frame.color_range}",
             ),
             ("crop", f"w={width}:h={height}:x={left}:y={top}:exact=1"),
-            ("scale", f"w={new_width}:h={new_height}:flags=bilinear"),
+            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width)),
             ("format", "rgb24"),
         ]
         if geometry.transpose:
@@ -58,3 +61,32 @@ class Renderer:
         graph.threads = 1
         graph.link_nodes(*(graph.add(name, arguments) for name, arguments in filters)).configure()
         return graph
+
+
+def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size) -> list[tuple[str, str]]:
+    """The filters that take `box` of a stored frame, already cut, to `size`."""
+    (top, left, height, width), (new_height, new_width) = box, size
+    scale = f"w={new_width}:h={new_height}:flags=bilinear+full_chroma_int"
+    scale += _chroma_position("v", top, height, step=4 // frame.format.chroma_height(4))
+    scale += _chroma_position("h", left, width, step=4 // frame.format.chroma_width(4))
+    if frame.format.name not in _FAST_FORMATS or new_height % 2 or new_width % 2:
+        return [("scale", scale)]
+    to_rgb = ("scale", "flags=bilinear")
+    if (height, width) == size and not top % 2 and not left % 2:
+        return [to_rgb]
+    if new_width < _MIN_FAST_WIDTH:
+        return [("scale", scale)]
+    # Scaling in YUV and converting afterwards takes a third of the time of doing both in one pass.
+    color_range = "pc" if frame.color_range == ColorRange.JPEG else "tv"
+    yuv = f"pix_fmts=yuv422p:color_spaces={_MATRICES[frame.colorspace]}:color_ranges={color_range}"
+    return [("scale", scale), ("format", yuv), to_rgb]
+
+
+def _chroma_position(axis: str, start: int, length: int, *, step: int) -> str:
+    """The scaler's option that realigns chroma, `step` pixels to a sample, after a cut through a sample."""
+    early, excess = start % step, -length % step
+    if not early and not excess:
+        return ""
+    # In 1/256 pixel. The scaler squeezes an excess into the box, which shifts the middle by half of it.
+    position = 128 * (step - 1) - 256 * early + 128 * excess
+    return f":in_{axis}_chr_pos={min(position, 512)}"

@@ -8,10 +8,12 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import PictureType
 
-from vidjax.data.media import decoders
+from vidjax.data.media import decoders, limits
 from vidjax.data.media.files import Unreadable
 from vidjax.data.media.index import FrameIndex
 from vidjax.data.media.packets import PacketReader
+
+_STANDS_ALONE = (PictureType.I, PictureType.NONE)  # Codecs with one kind of frame do not name it.
 
 
 class _Fault(Exception):
@@ -100,7 +102,8 @@ class _Seeker:
         may_skip = index.may_skip and not self._is_careful
         missing = needed & wanted
         if self._is_careful:
-            missing |= needed.intersection(index.frame_packets.tolist())
+            in_run = (index.frame_packets >= start) & (index.frame_packets < stop)
+            missing |= needed.intersection(index.frame_packets[in_run].tolist())
         has_started, last_rank = is_first_run, -1
 
         for number, packet in enumerate(itertools.chain(self._reader.read(start, stop), [None]), start):
@@ -109,6 +112,7 @@ class _Seeker:
             try:
                 frames = decoder.decode(packet)
             except av.FFmpegError as error:
+                limits.check_frame_size(decoder.height, decoder.width)
                 if number in needed or packet is None:
                     raise _Fault(min(number, stop - 1)) from error
                 continue
@@ -129,6 +133,3 @@ class _Seeker:
                     yield frame
         if missing:
             raise _Fault(min(missing) if has_started else start)
-
-
-_STANDS_ALONE = (PictureType.I, PictureType.NONE)  # Codecs with one kind of frame do not name it.

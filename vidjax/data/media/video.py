@@ -66,7 +66,7 @@ class Video:
         packets = self._index.frame_packets[self._checked_indices(indices)]
         top, left, height, width = box = self._checked_box(box)
         size = self._checked_size((height, width) if size is None else size)
-        window = np.s_[:, :]
+        window = np.s_[0 : size[0], 0 : size[1]]
         if size == (height, width):
             # Cut after converting, so that the box holds exactly the pixels of the whole frame.
             renderer = Renderer(self._index.geometry, (0, 0, *self.size), self.size)
