@@ -42,6 +42,8 @@ class Side(contextlib.AbstractContextManager["Side"]):
     def __init__(self, python: str, module: str):
         # The sides share a GPU, so JAX must not claim most of it in advance.
         environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"}
+        # The `vidjax` command turns huge pages on for itself, so the peers get them too.
+        environment["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         self._process = subprocess.Popen(
             [python, "-m", module],
             stdin=subprocess.PIPE,
@@ -62,9 +64,9 @@ class Side(contextlib.AbstractContextManager["Side"]):
         self._process.communicate()
 
 
-def interleave(sides: Mapping[str, Side], rounds: int, **arguments: object) -> dict[str, list[float]]:
+def interleave(sides: Mapping[str, Side], rounds: int, **arguments: object) -> dict[str, list[Any]]:
     """Each side's `measure` in turn, so that a slow spell of the machine falls on all of them."""
-    results: dict[str, list[float]] = {name: [] for name in sides}
+    results: dict[str, list[Any]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, side in sides.items():
             results[name].append(side.call("measure", **arguments))

@@ -40,10 +40,16 @@ def compare(options: argparse.Namespace, work: str, dtype: str, folder: str) -> 
             np.testing.assert_allclose(
                 facts["vidjax"]["result"], facts[mode]["result"], rtol=0, atol=tolerance
             )
-        seconds = interleave(sides, options.rounds, repeats=1 if facts["vidjax"]["device"] == "cpu" else 10)
+        rounds = interleave(sides, options.rounds, repeats=1 if facts["vidjax"]["device"] == "cpu" else 10)
         for name, side in sides.items():
-            facts[name] |= {"seconds": seconds[name], "peak_bytes": side.call("peak_bytes"), "result": None}
-        matmul_rate = max(side.call("matmul_rate") for side in sides.values())
+            seconds, rates = zip(*rounds[name], strict=True)
+            facts[name] |= {
+                "seconds": seconds,
+                "matmul_rates": rates,
+                "peak_bytes": side.call("peak_bytes"),
+                "result": None,
+            }
+    matmul_rate = max(statistics.median(side["matmul_rates"]) for side in facts.values())
     return {"work": work, "dtype": dtype, "matmul_rate": matmul_rate, "sides": facts}
 
 

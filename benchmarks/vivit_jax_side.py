@@ -14,7 +14,7 @@ from vidjax.calls import Call
 from vidjax.data import VideoClips
 from vidjax.tasks import Classification
 from vidjax.training import optimisers, sharding
-from vidjax.training.scoring import jit_forward
+from vidjax.training.forward import jit_forward
 from vidjax.training.step import Learner
 
 
@@ -54,17 +54,20 @@ class JaxSide:
             "versions": f"jax {jax.__version__}",
         }
 
-    def measure(self, repeats: int) -> float:
-        return timed(lambda: jax.block_until_ready([self.run() for _ in range(repeats)])) / repeats
+    def measure(self, repeats: int) -> tuple[float, float]:
+        """Seconds for the work, and the machine's matmul rate just after it."""
+        return timed(
+            lambda: jax.block_until_ready([self.run() for _ in range(repeats)])
+        ) / repeats, self._matmul_rate()
 
     def peak_bytes(self) -> int:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use") or peak_host_bytes()
 
-    def matmul_rate(self) -> float:
-        side = 4096 if jax.default_backend() == "cpu" else 16384
+    def _matmul_rate(self) -> float:
+        side = 4096 if jax.default_backend() == "cpu" else 8192
         matrix, multiply = jax.random.normal(jax.random.key(0), (side, side), self.dtype), jax.jit(jnp.matmul)
         return (
-            2 * side**3 / min(timed(lambda: multiply(matrix, matrix).block_until_ready()) for _ in range(6))
+            2 * side**3 / [timed(lambda: multiply(matrix, matrix).block_until_ready()) for _ in range(2)][-1]
         )
 
     def _step(self, train_step: Any, batch: Any) -> jax.Array:

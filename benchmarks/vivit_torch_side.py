@@ -43,16 +43,16 @@ class TorchSide:
         versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
         return {"result": results[0], "first_call": first_call, "device": DEVICE, "versions": versions}
 
-    def measure(self, repeats: int) -> float:
-        return timed(lambda: [self._run() for _ in range(repeats)][-1].cpu()) / repeats
+    def measure(self, repeats: int) -> tuple[float, float]:
+        return timed(lambda: [self._run() for _ in range(repeats)][-1].cpu()) / repeats, self._matmul_rate()
 
     def peak_bytes(self) -> int:
         return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_host_bytes()
 
-    def matmul_rate(self) -> float:
-        side = 4096 if DEVICE == "cpu" else 16384
+    def _matmul_rate(self) -> float:
+        side = 4096 if DEVICE == "cpu" else 8192
         matrix = torch.randn(side, side, dtype=self.dtype, device=DEVICE)
-        return 2 * side**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(4))
+        return 2 * side**3 / [timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2)][-1]
 
     def _logits(self, clips: torch.Tensor) -> torch.Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=self.dtype == torch.bfloat16):

@@ -1,10 +1,15 @@
 import logging
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
+# Downloaded checkpoints stay in the user's cache, although the tests move the others.
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,6 +18,7 @@ def compilation_cache(tmp_path_factory):
     import jax
 
     folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("xla"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     jax.config.update("jax_default_matmul_precision", "highest")
@@ -49,3 +55,17 @@ def trained(videos, tmp_path_factory):
 @pytest.fixture
 def run_copy(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a command in this process, checks its exit status, and returns what it printed."""
+    from vidjax import cli
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        actual, output = cli.run([str(argument) for argument in arguments]), capsys.readouterr()
+        assert actual == status, output.err
+        return output
+
+    return run

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -55,3 +56,8 @@ def snapshot(folder):
 
 def assert_close(actual, expected, tolerance):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def table(folder):
+    with (folder / "predictions.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

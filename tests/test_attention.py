@@ -9,6 +9,7 @@ import pytest
 from vidjax.hardware import cuda_capability
 from vidjax.layers import attention
 from vidjax.layers import attention_kernels as kernels
+from vidjax.layers.blockwise_attention import blockwise
 
 
 def arrays(num_queries, num_keys, dtype=jnp.float32, head_size=16):
@@ -31,13 +32,14 @@ def with_gradients(form, inputs):
     ("form", "num_queries", "num_keys"),
     [
         (kernels.plain, 5, 9),
-        (functools.partial(kernels.blockwise, max_scores=10**6), 13, 7),
-        (functools.partial(kernels.blockwise, max_scores=400), 13, 7),
-        (functools.partial(kernels.blockwise, max_scores=30), 13, 7),
+        (kernels.head_by_head, 5, 9),
+        (functools.partial(blockwise, max_scores=10**6), 13, 7),
+        (functools.partial(blockwise, max_scores=400), 13, 7),
+        (functools.partial(blockwise, max_scores=100), 37, 7),
         (functools.partial(kernels.splash, interpret=True), 197, 130),
         (attention, 197, 130),
     ],
-    ids=["plain", "all heads", "groups of heads", "blocks of rows", "splash", "dispatched"],
+    ids=["plain", "head by head", "all heads", "groups of heads", "blocks of rows", "splash", "dispatched"],
 )
 def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
     inputs = arrays(num_queries, num_keys)
@@ -48,13 +50,13 @@ def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
 
 def test_huge_scores_do_not_overflow():
     query, key, value = arrays(130, 130)
-    chex.assert_trees_all_close(
-        attention(query * 300, key, value), kernels.plain(query * 300, key, value), atol=1e-5
-    )
+    query, key = (query * 100).round(), key.round()  # Whole numbers, so that both forms get the same scores.
+    chex.assert_trees_all_close(attention(query, key, value), kernels.plain(query, key, value), atol=1e-5)
 
 
-def test_bfloat16_stays_near_float32():
-    inputs = arrays(130, 130, jnp.bfloat16)
+@pytest.mark.parametrize("length", [100, 130])
+def test_bfloat16_stays_near_float32(length):
+    inputs = arrays(length, length, jnp.bfloat16, head_size=64)
     exact = with_gradients(kernels.plain, [array.astype(jnp.float32) for array in inputs])
     chex.assert_trees_all_close(with_gradients(attention, inputs), exact, rtol=0, atol=3e-2)
 

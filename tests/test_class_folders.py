@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from vidjax import UserError
-from vidjax.data import VideoClips
+from vidjax.data import Data
 from vidjax.data.sources import open_dataset
 
 
@@ -12,7 +12,7 @@ def dataset(root, *files):
     for file in files:
         (root / file).parent.mkdir(parents=True, exist_ok=True)
         (root / file).write_text(file)
-    return open_dataset(str(root), VideoClips.suffixes)
+    return open_dataset(Data(str(root)), "video")
 
 
 def labelled(examples):
@@ -92,6 +92,23 @@ def test_unsplit_data_is_scored_on_all_that_the_model_has_not_seen(tmp_path):
     assert len(dataset(tmp_path / "b", "other/0.mp4", "other/1.mp4").for_evaluation("val", seen)) == 2
 
 
+@pytest.mark.parametrize("files", [["1.mp4", "2.mp4"], ["train/1.mp4", "train/2.mp4", "val/3.mp4"]])
+def test_files_in_no_class_folder_are_unlabelled(tmp_path, files):
+    data = dataset(tmp_path, *files)
+    assert data.class_names == ()
+    assert [labelled(part) for part in data.train_and_validation()] == [[("1.mp4",), ("2.mp4",)], []]
+
+
+def test_neither_thumbnails_nor_a_stray_gif_change_what_the_data_is(tmp_path):
+    assert labelled(
+        dataset(tmp_path / "v", "a/1.mp4", "a/1.jpg", "a/2.jpg", "b/3.mp4", "b/3.jpg").splits["all"]
+    ) == [("1.mp4", "a"), ("3.mp4", "b")]
+    assert labelled(dataset(tmp_path / "i", "a/1.jpg", "a/2.gif", "b/3.png").splits["all"]) == [
+        ("1.jpg", "a"),
+        ("3.png", "b"),
+    ]
+
+
 def test_test_stands_in_for_a_missing_validation_split(tmp_path, caplog):
     train, validation = dataset(
         tmp_path, "train/a/1.mp4", "train/a/2.mp4", "test/a/3.mp4"
@@ -105,8 +122,6 @@ def test_test_stands_in_for_a_missing_validation_split(tmp_path, caplog):
     [
         ([], "does not exist"),
         (["a/1.txt"], "It holds only: 1 .txt"),
-        (["1.mp4"], "no class folders"),
-        (["train/1.mp4", "val/2.mp4"], "no class folders"),
         (["train/a/1.mp4", "val/a/1.mp4", "validation/a/1.mp4"], "both val and validation"),
         (["val/a/1.mp4"], "no train split"),
     ],

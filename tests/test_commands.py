@@ -1,6 +1,5 @@
 """The commands, as a user types them, on real mp4 files."""
 
-import csv
 import json
 import shutil
 import subprocess
@@ -12,30 +11,13 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import vidjax
-from tests.support import REFERENCE, assert_close, final_weights, flags, losses, snapshot, train
-from vidjax import cli
+from tests.support import REFERENCE, assert_close, final_weights, flags, losses, snapshot, table, train
 from vidjax.checkpoints.run import Run
 from vidjax.data import MediaError
 from vidjax.data.synthetic import drifting_shape, write_video
 
 VIT = REFERENCE / "vivit" / "vit" / "vit.npz"
 FROM_VIT = ["--config", "vivit/finetune", "--config.inputs.crop_size=12", "--config.inputs.num_frames=4"]
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        actual, output = cli.run([str(argument) for argument in arguments]), capsys.readouterr()
-        assert actual == status, output.err
-        return output
-
-    return run
-
-
-def table(folder):
-    with (folder / "predictions.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_a_run_logs_every_step_and_keeps_the_last_and_best_checkpoints(trained):

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from vidjax import UserError
 from vidjax.data import Example, MediaError, VideoClips
 from vidjax.data.pipeline import training_batches
 from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.workers import Workers
 
 
 class Draws(VideoClips):
@@ -27,10 +29,12 @@ def stream(count=7, broken=(), seed=0, budget=3):
     )
 
 
-def batches(stream, steps, rows=range(4), num_workers=2):
+def batches(stream, steps, rows=range(4), workers=None):
     broken = BrokenFiles(stream.max_broken_files)
     found = list(
-        training_batches(stream, steps=steps, batch_size=4, rows=rows, num_workers=num_workers, broken=broken)
+        training_batches(
+            stream, steps=steps, batch_size=4, rows=rows, workers=workers or Workers(2), broken=broken
+        )
     )
     return np.stack([batch["inputs"] for batch in found]), np.stack(
         [batch["targets"][:, 0] for batch in found]
@@ -45,7 +49,7 @@ def test_each_epoch_shows_each_example_once_in_a_new_order():
 
 def test_a_batch_depends_only_on_the_seed_and_the_step():
     whole = batches(stream(broken=[2]), range(6))
-    part = batches(stream(broken=[2]), range(3, 6), rows=[2, 3], num_workers=1)
+    part = batches(stream(broken=[2]), range(3, 6), rows=[2, 3], workers=Workers(1, processes=True))
     assert np.array_equal(whole[0][3:, 2:], part[0])
     assert np.array_equal(whole[1][3:, 2:], part[1])
     assert not np.array_equal(whole[0], batches(dataclasses.replace(stream(broken=[2]), seed=1), range(6))[0])
@@ -61,3 +65,13 @@ def test_a_broken_file_is_replaced_with_its_label_and_named_once(caplog):
 def test_too_many_broken_files_stop_the_run_with_the_list(count):
     with pytest.raises(UserError, match=r"(?s)Too many.*broken\d.mp4: cut short.*broken\d.mp4"):
         batches(stream(count, broken=range(4)), range(7))
+
+
+def test_a_worker_that_crashes_costs_one_example_and_is_replaced():
+    results = list(
+        Workers(2, processes=True).map(
+            lambda size: np.arange(size) if size else os._exit(1), [3, 0, 10**6, 1, 2]
+        )
+    )
+    assert "the decoder crashed" in str(results.pop(1))
+    assert [result.sum() for result in results] == [3, 499999500000, 0, 1]

@@ -4,7 +4,7 @@ import pytest
 
 from vidjax import UserError
 from vidjax.data import Example
-from vidjax.tasks import Classification, VerbNounClassification
+from vidjax.tasks import Classification, MultiLabelClassification, VerbNounClassification
 
 
 def loss_of(task, probabilities, label):
@@ -64,3 +64,13 @@ def test_the_official_epic_kitchens_head_has_its_nouns_first():
 def test_a_label_that_cannot_be_encoded(labels, message):
     with pytest.raises(UserError, match=message):
         Classification(class_names=["jump", "run"]).target(Example("clip.mp4", labels))
+
+
+def test_multi_label_loss_and_mean_average_precision_with_ties():
+    task = MultiLabelClassification(class_names="abc")
+    targets = task.target(Example("x", ("a", "c")))[None]
+    loss, _ = task.loss(lambda inputs, key: inputs, jnp.log(jnp.array([[3.0, 1.0, 0.25]])), targets, None)
+    assert loss == pytest.approx(-np.log(0.75 * 0.5 * 0.2))
+    scores = np.array([[0.9, 0.5, 0], [0.8, 0.5, 0], [0.8, 0.5, 0], [0.1, 0.5, 0]])
+    positives = np.array([[1, 0, 0], [0, 1, 0], [1, 0, 0], [1, 0, 0]])
+    assert task.metrics(scores, positives) == {"map": pytest.approx(((1 + 2 / 3 + 3 / 4) / 3 + 1 / 4) / 2)}

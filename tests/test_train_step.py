@@ -145,10 +145,10 @@ def test_a_run_of_any_length_reaches_the_peak(schedule, num_steps):
 
 
 def test_models_and_the_step_import_without_the_data_and_config_libraries():
-    names = ["tensorflow", "av", "ml_collections", "pydantic", "dm_pix"]
+    names = ["tensorflow", "av", "ml_collections", "pydantic", "dm_pix", "cloudpickle"]
     blocked = f"import sys; sys.modules.update(dict.fromkeys({names}))"
     result = subprocess.run(
-        [sys.executable, "-c", f"{blocked}; import vivit_jax, vidjax.training.step"],
+        [sys.executable, "-c", f"{blocked}; import benchmarks.vivit_jax_side"],
         capture_output=True,
         text=True,
     )

@@ -12,7 +12,9 @@ from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.saved_model import read_model, save_model
 from vidjax.data.examples import Example
+from vidjax.data.location import Data, DataLike
 from vidjax.data.sources import find_files, open_dataset
+from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
 from vidjax.hardware import Precision, compute_dtype
 from vidjax.tasks import Prediction, Task
@@ -64,7 +66,7 @@ class Model:
             weights, shardings=sharding.state_shardings(blueprint.shapes, mesh)
         )
         make_scorer = functools.partial(
-            Scorer, description, mesh, compute_dtype(precision), batch_size=batch_size
+            Scorer, description, mesh, compute_dtype(precision), batch_size=batch_size, workers=Workers()
         )
         self._outputs, self._features = make_scorer(), make_scorer(features=True)
 
@@ -98,11 +100,11 @@ class Model:
             yield path, features if isinstance(features, MediaError) else features.mean(axis=0)
 
     def evaluate(
-        self, data: PathLike, split: str = "val", progress: Callable[[int], None] = lambda total: None
+        self, data: DataLike, split: str = "val", progress: Callable[[int], None] = lambda total: None
     ) -> Evaluation:
         """Scores each example of a split once. `progress` is called after each, with their number."""
         task = self._task()
-        dataset = open_dataset(os.fspath(data), self.description.inputs.suffixes)
+        dataset = open_dataset(Data.of(data), self.description.inputs.kind)
         examples = dataset.for_evaluation(split, self.description.trained_on)
         return evaluate(
             self._outputs, self._weights, task, examples, each_example=lambda: progress(len(examples))
@@ -125,9 +127,7 @@ class Model:
         for file in [files] if isinstance(files, str | os.PathLike) else files:
             is_folder = epath.Path(file).is_dir()
             paths += (
-                find_files(epath.Path(file), self.description.inputs.suffixes)
-                if is_folder
-                else [os.fspath(file)]
+                find_files(epath.Path(file), self.description.inputs.kind) if is_folder else [os.fspath(file)]
             )
         for index, outputs in scorer(self._weights, [Example(path) for path in paths]):
             if not isinstance(outputs, MediaError) and not np.isfinite(outputs).all():

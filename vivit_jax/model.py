@@ -58,6 +58,8 @@ class ViViT(nnx.Module):
         stochastic_depth: the drop rate of an encoder's last block, rising from 0 at its first.
     """
 
+    size_arguments = ("size", "width")
+
     def __init__(
         self,
         *,

@@ -124,7 +124,7 @@ def _video_structure(source: Source, wanted: Mapping[str, Any], for_training: bo
 
 
 def _place_on_grid(source: Source, wanted: Mapping[str, Any], source_shape: tuple[int, ...] | None) -> None:
-    """A file that stores no grid takes it from `source_shape`, or from the clip shape asked for if that fits."""
+    """A file that stores no grid takes it from `source_shape`, or from the clip shape if that fits."""
     weights = source.weights
     if (temporal := weights.get(f"{TEMPORAL_ENCODER}/positions")) is not None:
         weights[f"{TEMPORAL_ENCODER}/positions"] = temporal.reshape(-1, 1, 1, temporal.shape[-1])

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from vidjax.augment import Augment
 from vidjax.config import bind
 from vidjax.data import VideoClips
-from vidjax.tasks import Classification
+from vidjax.tasks import Classification, MultiLabelClassification
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 from vivit_jax import ViViT, convert
@@ -31,6 +31,7 @@ VARIANTS: Variants = {
     "factorised_dot_product": {**MODELS["factorised_dot_product"], **_SIZES["S"]},  # Ti has three heads.
     **_SIZES,
     "full_size": {"inputs.num_frames": 32, "inputs.stride": 2, "inputs.crop_size": 224},
+    "multi_label": {"task": bind(MultiLabelClassification)},
     "linear_probe": {"frozen": ("backbone",), "learning_rate": 3e-3},
 }
 

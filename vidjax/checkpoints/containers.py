@@ -49,7 +49,8 @@ def read_container(source: str | os.PathLike[str]) -> Container:
 def _download(name: str) -> Path:
     """Fetches only the files that are read: a Hub repository often holds the same weights three times."""
     repository = name.removeprefix("hf-hub:")
-    if not _HUB_NAME.fullmatch(repository) or repository.endswith(_WEIGHT_SUFFIXES):
+    looks_local = repository.endswith(_WEIGHT_SUFFIXES) or Path(name).parent.is_dir()
+    if looks_local or not _HUB_NAME.fullmatch(repository):
         raise UserError(f"The checkpoint {name} does not exist.")
     import huggingface_hub as hub
 

@@ -2,15 +2,13 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
-import filelock
 from etils import epath
 
 from vidjax.blueprint import Weights
-from vidjax.checkpoints.records import read_record, write_record
 from vidjax.errors import UserError, listing
+from vidjax.records import read_record, write_record
 
 FORMAT, VERSION = "vidjax run", 1
 # The key, on evaluation rows of the log, whose highest value marks the best checkpoint.
@@ -46,31 +44,6 @@ class Run:
                     f"{self.path} is not a vidjax run, and it holds other files ({listing(others)}). "
                     f"Choose a new or empty --workdir; nothing was changed."
                 )
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps a second run out. The system frees the lock when its process dies. Buckets have no locks."""
-        if "://" in str(self.path):
-            yield
-            return
-        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
-            ) from None
-        try:
-            yield
-        finally:
-            if not self.exists():  # A run that never started leaves no trace.
-                with contextlib.suppress(OSError):
-                    (self.path / ".lock").unlink()
-                    for folder in created:
-                        folder.rmdir()
-            lock.release()
 
     def steps(self) -> list[int]:
         """The steps with a finished checkpoint, oldest first."""

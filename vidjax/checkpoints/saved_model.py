@@ -9,9 +9,9 @@ from etils import epath
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
-from vidjax.checkpoints.records import read_record, write_record
 from vidjax.checkpoints.run import Run
 from vidjax.errors import UserError
+from vidjax.records import read_record, write_record
 
 FORMAT, VERSION = "vidjax model", 1
 RECORD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"

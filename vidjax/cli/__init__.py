@@ -5,13 +5,14 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from vidjax.cli import configs, convert, embed, evaluate, predict, train
+from vidjax.cli import check, configs, convert, embed, evaluate, plan, predict, prepare, preview, train
 from vidjax.cli.options import split_overrides
 from vidjax.errors import UserError
+from vidjax.files import cache_folder
 
-_COMMANDS = (train, evaluate, predict, embed, convert, configs)
+_COMMANDS = (train, evaluate, predict, embed, convert, check, prepare, preview, plan, configs)
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def run(argv: Sequence[str]) -> int:
@@ -29,9 +30,10 @@ def run(argv: Sequence[str]) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+    arguments = argparse.Namespace(has_other_hosts=False)
     try:
         rest, overrides = split_overrides(argv)
-        arguments = parser.parse_args(rest)
+        parser.parse_args(rest, arguments)
         if overrides and "config" not in arguments:
             parser.error(f"this command takes no --config.{next(iter(overrides))}")
         arguments.overrides = overrides
@@ -44,15 +46,26 @@ def run(argv: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (UserError, OSError) as error:
-        print(f"vidjax: {error}", file=sys.stderr)
+        print(f"vidjax: {error}", file=sys.stderr, flush=True)
+        if arguments.has_other_hosts:
+            os._exit(1)  # An orderly exit would wait minutes for the others, which are waiting for this one.
         return 1
 
 
+def _restart_with_huge_pages() -> None:
+    """On a CPU, XLA maps its working memory anew for each step. Large pages make that cheap.
+
+    The C library reads this setting only when a process starts.
+    """
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ and sys.orig_argv[1:2] != ["-c"]:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | _HUGE_PAGES)
+
+
 def main() -> None:
+    _restart_with_huge_pages()
     # Python would hold Ctrl-C back until a compilation ends. Training takes it over once it has work to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vidjax" / "xla"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     sys.exit(run(sys.argv[1:]))

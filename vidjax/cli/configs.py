@@ -26,5 +26,8 @@ def run(arguments: argparse.Namespace) -> None:
         file = read_config_file(name)
         print(f"{name}: {file['__doc__'].splitlines()[0]}")
         for variant, overrides in file.get("VARIANTS", {}).items():
-            changes = (f"{field}={getattr(value, 'factory', value)}" for field, value in overrides.items())
+            changes = (
+                f"{field}={value.factory.__name__ if hasattr(value, 'factory') else value}"
+                for field, value in overrides.items()
+            )
             print(f"    :{variant:<28}{', '.join(changes)}")

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
+    options.add_hosts(parser)
     parser.add_argument(
         "--split",
         default="val",
@@ -26,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    options.join_hosts(arguments)
+
     from etils import epath
 
     from vidjax.console import progress_bar
@@ -38,7 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
     with progress_bar() as progress:
         bar = progress.add_task("evaluate", total=None, status="")
         result = model.evaluate(
-            arguments.data, arguments.split, lambda total: progress.update(bar, total=total, advance=1)
+            options.read_data(arguments),
+            arguments.split,
+            lambda total: progress.update(bar, total=total, advance=1),
         )
     if output:
         result.write(output)

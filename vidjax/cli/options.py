@@ -10,6 +10,8 @@ from vidjax.errors import UserError
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
+    from vidjax.data.location import Data
+    from vidjax.data.workers import Workers
     from vidjax.inference import Model
 
 _OVERRIDE = "--config."
@@ -45,12 +47,45 @@ def read_config(arguments: argparse.Namespace) -> "ConfigDict":
     return load_config(arguments.config, arguments.overrides)
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        required=True,
-        help="a folder with a subfolder for each class, or with train/ and val/ of those",
+def add_data(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
+    about = "a folder, an annotation file, a record pattern or tfds:NAME"
+    if positional:
+        parser.add_argument("data", metavar="DATA", help=about)
+    else:
+        parser.add_argument("--data", required=True, help=about)
+    group = parser.add_argument_group("for data that does not say it itself")
+    group.add_argument(
+        "--data-root",
+        metavar="DIR",
+        help="where the media is, if not beside the annotations; TFDS's data_dir",
     )
+    group.add_argument(
+        "--data-format",
+        metavar="NAME",
+        help="folders, images, frames, frames_offset or multi_label, where it is ambiguous",
+    )
+    group.add_argument(
+        "--data-classes", metavar="FILE", help="the class names, one a line; numeric labels count into it"
+    )
+    group.add_argument(
+        "--data-label-column", metavar="NAME", help="the column or feature that holds the label"
+    )
+    group.add_argument("--data-label-offset", metavar="N", type=int, help="subtracted from numeric labels")
+    group.add_argument("--data-fold", metavar="N", type=int, help="the split, 1 to 3, of UCF101 or HMDB51")
+    group.add_argument(
+        "--data-pattern", metavar="TEXT", help="AudioSet's file names, as in 'Y{id}_{start}.wav'"
+    )
+
+
+def read_data(arguments: argparse.Namespace) -> "Data":
+    from vidjax.data.location import Data
+
+    given = {
+        name.removeprefix("data_"): value
+        for name, value in vars(arguments).items()
+        if name.startswith("data_") and value is not None
+    }
+    return Data(arguments.data, **given)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -90,3 +125,37 @@ def add_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE_OR_FOLDER", help="folders are searched at any depth"
     )
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="files read at once (default: one for each core)"
+    )
+
+
+def read_workers(arguments: argparse.Namespace) -> "Workers":
+    from vidjax.data.workers import Workers
+
+    if arguments.workers is not None and arguments.workers < 1:
+        raise UserError(f"--workers must be positive, not {arguments.workers}.")
+    return Workers(arguments.workers)
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for a job of several processes, each started with the same command")
+    group.add_argument(
+        "--detect-cluster", action="store_true", help="finds the others on a TPU pod, or under Slurm or MPI"
+    )
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    group.add_argument("--num-processes", type=int, metavar="N")
+    group.add_argument("--process-id", type=int, metavar="I", help="from 0 to N - 1")
+
+
+def join_hosts(arguments: argparse.Namespace) -> None:
+    """Must come before anything touches a device."""
+    explicit = (arguments.coordinator, arguments.num_processes, arguments.process_id)
+    if arguments.detect_cluster or explicit != (None, None, None):
+        from vidjax.training.hosts import join
+
+        join(*explicit, detect=arguments.detect_cluster)
+        arguments.has_other_hosts = True

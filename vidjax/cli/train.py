@@ -15,16 +15,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     options.add_data(parser)
     parser.add_argument("--workdir", required=True, metavar="RUN", help="the folder for checkpoints and logs")
+    parser.add_argument(
+        "--profile",
+        type=_steps,
+        default=range(0),
+        metavar="FIRST:LAST",
+        help="captures a profile of these steps in RUN/profile",
+    )
+    options.add_hosts(parser)
+
+
+def _steps(text: str) -> range:
+    first, _, last = text.partition(":")
+    if not (first.isdecimal() and last.isdecimal() and 1 < int(first) <= int(last)):
+        raise argparse.ArgumentTypeError(
+            "give two steps, as in 10:15. Step 1 is mostly compilation, so start after it"
+        )
+    return range(int(first), int(last) + 1)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    options.join_hosts(arguments)
     config = options.read_config(arguments)
 
     from vidjax.training.loop import train
     from vidjax.training.stopping import Stopped
 
     try:
-        train(config, arguments.data, arguments.workdir)
+        train(config, options.read_data(arguments), arguments.workdir, profile_steps=arguments.profile)
     except Stopped as stop:
         print(f"Stopped by {stop} and saved. Run the same command to continue.", file=sys.stderr)
         return stop.exit_status

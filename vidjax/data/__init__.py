@@ -6,12 +6,24 @@ from typing import TYPE_CHECKING, Any
 from vidjax.data.clips import VideoClips
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.inputs import Inputs
+from vidjax.data.location import Data
+from vidjax.data.waveforms import Waveforms
 from vidjax.errors import MediaError
 
 if TYPE_CHECKING:
     from vidjax.data.media import read_audio, read_video
 
-__all__ = ["Dataset", "Example", "Inputs", "MediaError", "VideoClips", "read_audio", "read_video"]
+__all__ = [
+    "Data",
+    "Dataset",
+    "Example",
+    "Inputs",
+    "MediaError",
+    "VideoClips",
+    "Waveforms",
+    "read_audio",
+    "read_video",
+]
 
 
 def __getattr__(name: str) -> Any:

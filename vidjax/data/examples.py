@@ -1,59 +1,79 @@
 """What a source gives: examples by split, with labels as names."""
 
 import dataclasses
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from etils import epath
-
-from vidjax.errors import UserError, listing
+from vidjax.data.names import UNSPLIT, digest, split_name
+from vidjax.data.storage import Storage
+from vidjax.errors import MediaError, UserError, listing
 
 logger = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.2
-UNSPLIT = "all"
-_SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-
-
-def split_name(name: str) -> str:
-    """`train`, `val` or `test` for their usual spellings."""
-    return _SPLIT_NAMES.get(name.lower(), name.lower())
-
-
-def digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=8).hexdigest()
+MEDIA_FILE = Storage()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
+    """`start` and `end` are seconds from the first frame, for a segment of a longer recording."""
+
     path: str
     labels: tuple[str, ...] = ()
+    start: float | None = None
+    end: float | None = None
+    storage: Storage = MEDIA_FILE
+
+    @property
+    def is_segment(self) -> bool:
+        return self.start is not None or self.end is not None
+
+    @property
+    def file_name(self) -> str:
+        return self.path.rpartition("/")[2]
 
     @property
     def name(self) -> str:
         """What stays the same when the dataset moves."""
-        return self.path.replace("\\", "/").rpartition("/")[2]
+        return f"{self.file_name}@{self.start}-{self.end}" if self.is_segment else self.file_name
 
     def signature(self) -> str:
-        """Tells this file from another of the same name, without reading it."""
-        path = epath.Path(self.path)
-        return digest(f"{self.name}:{path.stat().length if path.exists() else ''}")
+        return self.storage.signature(self.path, self.name)
+
+    def span(self, duration: float) -> tuple[float, float]:
+        """The start and length in seconds, within a recording. An end past the recording's is cut back."""
+        start, end = self.start or 0.0, duration if self.end is None else min(self.end, duration)
+        if start >= duration:
+            raise MediaError(
+                f"{self.path}: a segment starts at {start:g} s, but the recording ends at {duration:g} s"
+            )
+        return start, end - start
 
     def only_label(self) -> str:
         if len(self.labels) != 1:
-            raise UserError(f"{self.path} needs exactly one label, but has {listing(self.labels) or 'none'}.")
+            advice = (
+                "For several, use the task MultiLabelClassification, as `vivit/finetune:multi_label` does."
+                if self.labels
+                else "Put each class in a folder of its own, or list the files with a column named label."
+            )
+            raise UserError(
+                f"{self.path} needs exactly one label, but has {listing(self.labels) or 'none'}. {advice}"
+            )
         return self.labels[0]
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Data with no split of its own has the single split `UNSPLIT`."""
+    """Data with no split of its own has the single split `UNSPLIT`.
+
+    `missing` lists the training files that were left out because their absence is normal, as in Kinetics.
+    """
 
     location: str
     splits: Mapping[str, Sequence[Example]]
     class_names: tuple[str, ...]
+    missing: Sequence[str] = ()
 
     @property
     def has_validation(self) -> bool:
@@ -64,6 +84,8 @@ class Dataset:
         examples = self._split(UNSPLIT if UNSPLIT in self.splits else "train")
         if self.has_validation:
             return examples, self.for_evaluation("val")
+        if not self.class_names:
+            return examples, []
         train, held_out = hold_out(examples)
         logger.info(
             f"{self.location} has no validation split: holding out {len(held_out)} of {len(examples)} "
@@ -111,14 +133,19 @@ class Dataset:
 
 
 def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Splits each class four to one. A class of two or more examples lands on both sides."""
+    """Splits each class's files four to one. A class of two or more files lands on both sides.
+
+    The segments of one file share a scene, so they stay together, under the class of the first.
+    """
     by_class = defaultdict(list)
-    for example in examples:
-        by_class[example.labels[:1]].append(example)
+    for first in {example.path: example for example in reversed(examples)}.values():
+        by_class[first.labels[:1]].append(first)
     held_out = set()
-    for members in by_class.values():
-        count = max(1, round(HELD_OUT_SHARE * len(members))) if len(members) > 1 else 0
-        held_out.update(sorted(members, key=lambda example: digest(example.name))[:count])
-    return [item for item in examples if item not in held_out], [
-        item for item in examples if item in held_out
+    for files in by_class.values():
+        count = max(1, round(HELD_OUT_SHARE * len(files))) if len(files) > 1 else 0
+        held_out.update(
+            file.path for file in sorted(files, key=lambda file: (digest(file.file_name), file.path))[:count]
+        )
+    return [item for item in examples if item.path not in held_out], [
+        item for item in examples if item.path in held_out
     ]

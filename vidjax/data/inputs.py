@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from vidjax.data.examples import Example
+from vidjax.data.kinds import Kind
 
 if TYPE_CHECKING:
     import jax
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 class Inputs(abc.ABC):
     """The host methods raise `MediaError` for a broken file. The device methods run under `jit`."""
 
-    suffixes: ClassVar[frozenset[str]]
+    kind: ClassVar[Kind]
     host_dtype: ClassVar[type] = np.uint8
 
     @property

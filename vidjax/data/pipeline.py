@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.workers import Workers
 
 Batch = dict[str, np.ndarray]
 
@@ -31,7 +32,7 @@ def training_batches(
     steps: range,
     batch_size: int,
     rows: Sequence[int],
-    num_workers: int,
+    workers: Workers,
     broken: BrokenFiles,
 ) -> Generator[Batch, None, None]:
     """Yields this host's `rows` of each step's global batch, as {"inputs": ..., "targets": ...}."""
@@ -43,7 +44,7 @@ def training_batches(
     def load(count: np.int64) -> tuple[np.ndarray, np.ndarray, str, int]:
         step, row = divmod(int(count), len(rows))
         try:
-            sample = stream.load(steps[step] * batch_size + rows[row])
+            sample = stream.load(steps[step] * batch_size + rows[row], workers)
         except Exception as error:
             errors.append(error)
             return (
@@ -57,14 +58,14 @@ def training_batches(
     types = (tf.as_dtype(stream.inputs.host_dtype), tf.as_dtype(blank_target.dtype), tf.string, tf.int64)
     options = tf.data.Options()
     options.autotune.enabled = False
-    options.threading.private_threadpool_size = num_workers
+    options.threading.private_threadpool_size = workers.count
     dataset = (
         tf.data.Dataset.range(len(steps) * len(rows))
         .map(
             tf.autograph.experimental.do_not_convert(
                 lambda count: tuple(tf.numpy_function(load, [count], types))
             ),
-            num_parallel_calls=num_workers,
+            num_parallel_calls=workers.count,
             deterministic=True,
         )
         .batch(len(rows))
@@ -75,6 +76,6 @@ def training_batches(
         if error_indices.max() >= 0:
             raise errors[error_indices[error_indices >= 0][0]]
         for messages in failures:
-            for message in json.loads(messages):
-                broken.add(message)
+            for path, message in json.loads(messages):
+                broken.add(path, message)
         yield {"inputs": inputs, "targets": targets}

@@ -10,17 +10,22 @@ import numpy as np
 
 from vidjax.data.examples import Example
 from vidjax.data.inputs import Inputs
+from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
 
 logger = logging.getLogger(__name__)
 
-_ORDER, _DRAWS = 0, 1  # Keep the two kinds of generator apart under one seed.
+_ORDER, _DRAWS, _REPLACEMENTS = 1, 2, 3  # Keep the kinds of generator apart under one seed.
+_MAX_ATTEMPTS = 50  # So many broken examples in a row mean that nearly all are.
 
 
 class Sample(NamedTuple):
+    example: Example
     inputs: np.ndarray
     target: np.ndarray
-    failures: tuple[str, ...]  # One message for each broken file that was tried first.
+    failures: tuple[
+        tuple[str, str], ...
+    ]  # The path and the message of each broken file that was tried first.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,23 +42,27 @@ class TrainingStream:
         epoch, offset = divmod(position, len(self.examples))
         return int(_shuffle(self.seed, epoch, len(self.examples))[offset])
 
-    def load(self, position: int) -> Sample:
-        """A broken file gives way to another, drawn from the same generator and so the same on every run."""
-        rng = np.random.default_rng([self.seed, _DRAWS, position])
+    def load(self, position: int, workers: Workers) -> Sample:
+        """A broken file gives way to another, drawn from the position and so the same on every run."""
         index = self.index_at(position)
         failures: dict[int, str] = {}
         while True:
-            example = self.examples[index]
+            example, seed = self.examples[index], [self.seed, position, len(failures)]
             try:
+                inputs = workers.call(self.inputs.sample, example, np.random.default_rng([_DRAWS, *seed]))
                 return Sample(
-                    self.inputs.sample(example, rng), self.target(example), tuple(failures.values())
+                    example,
+                    inputs,
+                    self.target(example),
+                    tuple((self.examples[broken].path, message) for broken, message in failures.items()),
                 )
             except MediaError as error:
                 failures[index] = str(error)
-            if len(failures) > min(self.max_broken_files, len(self.examples) - 1):
-                raise _too_many(failures.values(), self.max_broken_files)
+            if len(failures) == min(len(self.examples), _MAX_ATTEMPTS):
+                raise _too_many(dict.fromkeys(failures.values()), self.max_broken_files)
+            replacements = np.random.default_rng([_REPLACEMENTS, *seed])
             while index in failures:
-                index = int(rng.integers(len(self.examples)))
+                index = int(replacements.integers(len(self.examples)))
 
 
 class BrokenFiles:
@@ -63,8 +72,7 @@ class BrokenFiles:
         self.budget = budget
         self.messages: dict[str, str] = {}
 
-    def add(self, message: str) -> None:
-        path = message.partition(": ")[0]
+    def add(self, path: str, message: str) -> None:
         if path not in self.messages:
             self.messages[path] = message
             if len(self.messages) > self.budget:
@@ -83,4 +91,4 @@ def _too_many(messages: Iterable[str], budget: int) -> UserError:
 
 @functools.lru_cache(maxsize=4)
 def _shuffle(seed: int, epoch: int, length: int) -> np.ndarray:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(length)
+    return np.random.default_rng([_ORDER, seed, epoch]).permutation(length)

@@ -1,19 +1,15 @@
 """The one attention call, which picks its form by platform, dtype, head size and length."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
 from vidjax.layers import attention_kernels as kernels
 from vidjax.layers.batch_axis import per_shard
+from vidjax.layers.blockwise_attention import blockwise
 from vidjax.layers.noise import NO_NOISE, Noise
 
 # Fused kernels work on tiles of 128 tokens; shorter sequences would be mostly padding.
 MIN_FUSED_LENGTH = 128
-# Scores held at once by the blockwise form: what stays in a CPU's cache, and what keeps a GPU busy.
-CPU_BLOCK_SCORES = 3 * 2**20
-ACCELERATOR_BLOCK_SCORES = 2**27
 
 
 def attention(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise = NO_NOISE) -> jax.Array:
@@ -25,16 +21,14 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise =
 
 
 def _attend_on_platform(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    forms: dict[str, kernels.Kernel] = {
-        "cpu": functools.partial(kernels.blockwise, max_scores=CPU_BLOCK_SCORES)
-    }
+    forms: dict[str, kernels.Kernel] = {"cpu": blockwise}
     if query.shape[-1] == value.shape[-1]:
         forms["tpu"] = kernels.splash
         if query.dtype in (jnp.bfloat16, jnp.float16) and kernels.cudnn_takes(query.shape[-1]):
             forms["cuda"] = kernels.cudnn
     attended = jax.lax.platform_dependent(
         *(array.reshape(-1, *array.shape[-3:]) for array in (query, key, value)),
-        default=functools.partial(kernels.blockwise, max_scores=ACCELERATOR_BLOCK_SCORES),
+        default=kernels.head_by_head,
         **forms,
     )
     return attended.reshape(*query.shape[:-1], value.shape[-1])

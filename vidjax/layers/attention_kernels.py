@@ -1,9 +1,7 @@
-"""The forms of attention. Each maps query [B, N, heads, d] and key and value [B, M, heads, d] alike."""
+"""Plain attention and the fused kernels. Each takes query, key and value [B, length, heads, d]."""
 
-import math
 from collections.abc import Callable
 
-import einops
 import jax
 import jax.numpy as jnp
 
@@ -16,31 +14,16 @@ Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 def plain(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise = NO_NOISE) -> jax.Array:
     """Forms every score at once. It takes any number of leading axes."""
     query, key, value = (array.swapaxes(-2, -3) for array in (_scaled(query), key, value))
-    weights = jax.nn.softmax(_product("...nd,...md->...nm", query, key)).astype(value.dtype)
+    weights = jax.nn.softmax(jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)).astype(
+        value.dtype
+    )
     return (noise.attention_dropout(weights) @ value).swapaxes(-2, -3)
 
 
-def blockwise(query: jax.Array, key: jax.Array, value: jax.Array, *, max_scores: int) -> jax.Array:
-    """Goes head by head, holding about `max_scores` scores at a time and none for the backward pass."""
-    batch_size, num_queries, num_heads, _ = query.shape
-    query, key, value = (
-        einops.rearrange(array, "b n h d -> (b h) n d") for array in (_scaled(query), key, value)
-    )
-    head_scores = num_queries * key.shape[1]
-    if head_scores <= max_scores:
-        fitting = range(1, min(max_scores // head_scores, len(query)) + 1)
-        group = max(size for size in fitting if len(query) % size == 0)
-        groups = [array.reshape(-1, group, *array.shape[1:]) for array in (query, key, value)]
-        attended = jax.lax.map(lambda heads: _attend(*heads), groups)
-    else:
-        num_blocks = math.ceil(head_scores / max_scores)
-        query = jnp.pad(query, ((0, 0), (0, -num_queries % num_blocks), (0, 0)))
-        query = einops.rearrange(query, "g (blocks n) d -> g blocks n d", blocks=num_blocks)
-        attended = jax.lax.map(
-            lambda head: jax.lax.map(lambda rows: _attend(rows, *head[1:]), head[0]), (query, key, value)
-        )
-    attended = attended.reshape(batch_size, num_heads, -1, value.shape[-1])[:, :, :num_queries]
-    return attended.swapaxes(1, 2)
+def head_by_head(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """For accelerators when no fused kernel applies. It holds one head's scores, and recomputes them."""
+    heads = [jnp.moveaxis(array, 2, 0)[..., None, :] for array in (query, key, value)]
+    return jnp.moveaxis(jax.lax.map(jax.checkpoint(lambda head: plain(*head)), heads)[..., 0, :], 0, 2)
 
 
 def cudnn_takes(head_size: int) -> bool:
@@ -93,43 +76,3 @@ def _splash_block(length: int) -> int:
 
 def _scaled(query: jax.Array) -> jax.Array:
     return query * query.shape[-1] ** -0.5
-
-
-def _product(pattern: str, left: jax.Array, right: jax.Array) -> jax.Array:
-    return jnp.einsum(pattern, left, right, preferred_element_type=jnp.float32)
-
-
-@jax.custom_vjp
-def _attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    """One block, [..., N, d] against [..., M, d], with the query already scaled."""
-    return _attend_forward(query, key, value)[0]
-
-
-def _attend_forward(
-    query: jax.Array, key: jax.Array, value: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    scores = _product("...nd,...md->...nm", query, key)
-    largest = scores.max(-1, keepdims=True)
-    weights = jnp.exp(scores - largest)
-    total = weights.sum(-1, keepdims=True)
-    # Dividing after the product touches N x d numbers instead of N x M.
-    attended = (_product("...nm,...md->...nd", weights.astype(value.dtype), value) / total).astype(
-        value.dtype
-    )
-    return attended, (query, key, value, attended, largest + jnp.log(total))
-
-
-def _attend_backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
-    query, key, value, attended, log_total = saved
-    weights = jnp.exp(_product("...nd,...md->...nm", query, key) - log_total)
-    mean_gradient = jnp.sum(gradient * attended, -1, jnp.float32, keepdims=True)
-    score_gradient = weights * (_product("...nd,...md->...nm", gradient, value) - mean_gradient)
-    weights, score_gradient = weights.astype(value.dtype), score_gradient.astype(value.dtype)
-    return (
-        score_gradient @ key,
-        (query.mT @ score_gradient).mT,
-        (gradient.mT @ weights).mT,
-    )
-
-
-_attend.defvjp(_attend_forward, _attend_backward)

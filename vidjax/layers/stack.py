@@ -51,10 +51,18 @@ class BlockStack(nnx.Module):
 
         layers = (weights, self._noise_per_block(noise))
         num_inner = self.depth - bool(last_block_options)
-        if self.scan_layers:
+        last = jax.tree.map(lambda leaf: leaf[-1], layers)
+        if self.scan_layers and noise.key is None:
+            # Indexing in the loop spares a copy of all the inner blocks' weights, but has a costly gradient.
+            tokens = jax.lax.fori_loop(
+                0,
+                num_inner,
+                lambda index, tokens: run_inner(tokens, jax.tree.map(lambda leaf: leaf[index], layers)),
+                tokens,
+            )
+        elif self.scan_layers:
             inner = jax.tree.map(lambda leaf: leaf[:num_inner], layers)
             tokens, _ = jax.lax.scan(lambda tokens, layer: (run_inner(tokens, layer), None), tokens, inner)
-            last = jax.tree.map(lambda leaf: leaf[-1], layers)
         else:
             # One split per weight: its gradient is a concatenation, where indexing would pad and add.
             leaves, structure = jax.tree.flatten(layers)

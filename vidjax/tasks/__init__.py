@@ -2,6 +2,14 @@
 
 from vidjax.tasks.base import Prediction, Task
 from vidjax.tasks.classification import Classification, Classifier
+from vidjax.tasks.multi_label import MultiLabelClassification
 from vidjax.tasks.verb_noun import VerbNounClassification
 
-__all__ = ["Classification", "Classifier", "Prediction", "Task", "VerbNounClassification"]
+__all__ = [
+    "Classification",
+    "Classifier",
+    "MultiLabelClassification",
+    "Prediction",
+    "Task",
+    "VerbNounClassification",
+]

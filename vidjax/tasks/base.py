@@ -26,6 +26,8 @@ class Task(abc.ABC):
     main_metric: str
     # What each column of a target stands for. A flip exchanges the columns of mirrored names.
     output_names: Sequence[str]
+    # What `vidjax plan` assumes, having no data.
+    usual_num_outputs = 400
 
     @abc.abstractmethod
     def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:

@@ -48,8 +48,10 @@ class Classification(Task):
         self, *, class_names: Sequence[str], label_smoothing: float = 0.0, pre_logits_width: int | None = None
     ):
         if len(class_names) < 2:
+            found = f"only {class_names[0]!r}" if class_names else "no labels"
             raise UserError(
-                f"Classification needs at least two classes, but there is only {list(class_names)}."
+                f"Classification needs at least two classes, but the data has {found}. Put each class in a "
+                "folder of its own, or list the files with a column named label (or use --data-label-column)."
             )
         if not 0 <= label_smoothing < 1:
             raise UserError(f"label_smoothing must be at least 0 and below 1, not {label_smoothing}.")
@@ -92,6 +94,9 @@ class Classification(Task):
         """The groups of columns that each have a softmax of their own."""
         return [slice(None)]
 
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return np.exp(log_softmax(logits))
+
     def _mark(self, example: Example, names: Sequence[str]) -> np.ndarray:
         """A target with a 1 in the column of each name."""
         target = np.zeros(len(self.output_names), np.float32)
@@ -106,7 +111,7 @@ class Classification(Task):
 
     def _scores(self, outputs: np.ndarray, head: slice) -> dict[str, float]:
         """One head's probabilities by name, likeliest first."""
-        names, probabilities = self.output_names[head], np.exp(log_softmax(outputs[head]))
+        names, probabilities = self.output_names[head], self._probabilities(outputs[head])
         return {
             names[column]: float(probabilities[column])
             for column in np.argsort(-outputs[head], kind="stable")

@@ -19,6 +19,8 @@ class VerbNounClassification(Classification):
     As in the official code, one Dense holds both heads, nouns first, and the loss is the mean of the two.
     """
 
+    usual_num_outputs = EPIC_NOUNS + EPIC_VERBS
+
     def __init__(
         self, *, class_names: Sequence[str], label_smoothing: float = 0.0, pre_logits_width: int | None = None
     ):

@@ -6,6 +6,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from vidjax.checkpoints.saved_model import check_free, save_model
+from vidjax.data.sources.class_tables import read_class_table
 from vidjax.errors import UserError
 from vidjax.training.experiment import Experiment
 
@@ -26,10 +27,7 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
         )
     task, class_names = None, pretrained.class_names or ()
     if classes_file:
-        lines = epath.Path(classes_file).read_bytes().decode("utf-8-sig", errors="replace").splitlines()
-        class_names = tuple(filter(None, map(str.strip, lines)))
-        if len(set(class_names)) < len(class_names):
-            raise UserError(f"{classes_file} names a class twice.")
+        class_names = tuple(read_class_table(epath.Path(classes_file)).values())
     if class_names or pretrained.num_outputs:
         task = experiment.task
         class_names = class_names or task.factory.numbered_classes(pretrained.num_outputs)  # type: ignore[attr-defined]

@@ -11,9 +11,9 @@ import numpy as np
 from etils import epath
 
 from vidjax.blueprint import Weights
-from vidjax.checkpoints.records import write_whole
 from vidjax.data.examples import Example
 from vidjax.errors import MediaError, UserError
+from vidjax.files import write_whole
 from vidjax.tasks import Task
 from vidjax.training.hosts import gather_json, gather_rows
 from vidjax.training.scoring import Scorer
@@ -32,11 +32,14 @@ class Evaluation:
     def write(self, folder: epath.Path) -> None:
         table = io.StringIO()
         writer = csv.writer(table, lineterminator="\n")
-        writer.writerow(["path", "label", "prediction", "score"])
+        spans = ("start", "end") if any(example.is_segment for example in self.examples) else ()
+        writer.writerow(["path", "label", "prediction", "score", *spans])
         for example, outputs in zip(self.examples, self.outputs, strict=True):
             result = self.task.predict(example.path, outputs)
             names = (example.path, ";".join(example.labels), result.prediction)
-            writer.writerow([*map(_as_text, names), f"{result.score:.7g}"])
+            writer.writerow(
+                [*map(_as_text, names), f"{result.score:.7g}", *(getattr(example, field) for field in spans)]
+            )
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(folder / "predictions.csv", table.getvalue())
         write_whole(

@@ -61,6 +61,12 @@ class Experiment:
     def fields(self) -> dict[str, object]:
         return flatten(Call(Experiment, vars(self)))
 
+    @property
+    def needs_checkpoint_for_size(self) -> bool:
+        """Whether the backbone leaves all its `size_arguments` for the checkpoint to fill in."""
+        names = getattr(self.backbone.factory, "size_arguments", ())
+        return bool(self.init and names) and all(self.backbone.arguments.get(name) is None for name in names)
+
     def total_steps(self, num_examples: int) -> int:
         return self.num_steps or max(
             self.min_steps, math.ceil(self.num_epochs * num_examples / self.batch_size)

@@ -42,6 +42,11 @@ class Freezing:
         if not self.trainable:
             raise UserError(f"frozen={tuple(patterns)} leaves nothing to train.")
 
+    def split(self, weights: Weights) -> tuple[Weights, Weights]:
+        """The trainable weights, and the others."""
+        trainable = {name: weights[name] for name in self.trainable}
+        return trainable, {name: array for name, array in weights.items() if name not in trainable}
+
     def zero_frozen_blocks(self, changes: Weights) -> Weights:
         """Clears the gradients or updates of the frozen blocks in a stack that partly trains."""
         return {

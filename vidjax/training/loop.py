@@ -13,16 +13,20 @@ from ml_collections import ConfigDict
 
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.checkpoints.store import CheckpointStore
+from vidjax.data.location import Data, DataLike
 from vidjax.data.pipeline import Batch, training_batches
 from vidjax.data.stream import BrokenFiles, TrainingStream
-from vidjax.data.workers import num_cores
+from vidjax.data.workers import Workers
 from vidjax.errors import UserError
-from vidjax.training import sharding
+from vidjax.files import exclusively
+from vidjax.hardware import peak_flops
+from vidjax.training import costs, sharding
 from vidjax.training.evaluation import evaluate
 from vidjax.training.experiment import Experiment
 from vidjax.training.hosts import is_lead_host
 from vidjax.training.monitor import Monitor
 from vidjax.training.preparation import Job, prepare
+from vidjax.training.profiling import Profiler
 from vidjax.training.scoring import Scorer
 from vidjax.training.step import Metrics, TrainState
 from vidjax.training.stopping import Stopped, StopRequests
@@ -30,24 +34,27 @@ from vidjax.training.stopping import Stopped, StopRequests
 logger = logging.getLogger(__name__)
 
 
-def train(config: ConfigDict, data: str | os.PathLike[str], workdir: str | os.PathLike[str]) -> None:
+def train(
+    config: ConfigDict, data: DataLike, workdir: str | os.PathLike[str], *, profile_steps: range = range(0)
+) -> None:
     """Trains in `workdir`, or continues the run there. Raises `Stopped` after SIGTERM or Ctrl-C."""
     experiment, run = Experiment.from_config(config), Run(workdir)
     run.check_usable()
-    with run.locked() if is_lead_host() else contextlib.nullcontext():
-        _Loop(prepare(experiment, os.fspath(data), run)).run()
+    busy = f"Another process is training in {run.path}. Stop it, or choose another --workdir."
+    with exclusively(run.path, busy) if is_lead_host() else contextlib.nullcontext():
+        _Loop(prepare(experiment, Data.of(data), run), profile_steps).run()
 
 
 class _Loop:
-    def __init__(self, job: Job):
+    def __init__(self, job: Job, profile_steps: range):
+        self.profiler = Profiler(job.run.path / "profile", profile_steps)
         self.job, self.experiment = job, job.experiment
         self.store = CheckpointStore(job.run.checkpoints)
+        self.workers = Workers(self.experiment.num_workers)
         self.stop = StopRequests(job.mesh)
         self.broken = BrokenFiles(self.experiment.broken_file_budget(len(job.train)))
         self.eval_every = self.experiment.evaluation_interval(job.num_steps) if job.validation else 0
-        self.scorer = Scorer(
-            job.description, job.mesh, job.learner.dtype, num_workers=self.experiment.num_workers
-        )
+        self.scorer = Scorer(job.description, job.mesh, job.learner.dtype, workers=self.workers)
         self.saved_step, self.state = self._restore_or_initialise()
         self.store.scores = {
             step: score for step, score in job.run.scores().items() if step <= self.saved_step
@@ -58,6 +65,7 @@ class _Loop:
         job, start = self.job, self.saved_step
         self._announce(start)
         with contextlib.ExitStack() as stack:
+            stack.callback(self.workers.close)
             stack.callback(self.store.close)
             if start and self._evaluates_at(start) and start not in self.store.scores:
                 # The run was stopped between this checkpoint and its evaluation.
@@ -71,10 +79,12 @@ class _Loop:
     def _train(self, start: int, stack: contextlib.ExitStack) -> None:
         job = self.job
         batches = stack.enter_context(contextlib.closing(self._batches(start)))
+        stack.enter_context(self.profiler)
         train_step = job.learner.jit_step(job.mesh)
         # A step is reported once the next one is under way, so that the device never waits for the host.
         unreported: list[tuple[int, Metrics, float | None]] = []
         for step in range(start + 1, job.num_steps + 1):
+            self.profiler.before(step, self.state)
             began = time.perf_counter()
             batch = sharding.to_global(next(batches), job.mesh)
             device_idle = all(metrics["loss"].is_ready() for _, metrics, _ in unreported)
@@ -121,7 +131,7 @@ class _Loop:
             steps=range(start, job.num_steps),
             batch_size=experiment.batch_size,
             rows=sharding.host_rows(job.mesh, experiment.batch_size),
-            num_workers=experiment.num_workers or num_cores(),
+            workers=self.workers,
             broken=self.broken,
         )
 
@@ -129,11 +139,14 @@ class _Loop:
         job = self.job
         if is_lead_host():
             job.run.write(job.record)
+        peak = peak_flops(jax.devices()[0].device_kind)
+        peak_speed = peak and peak * job.mesh.size / costs.training_flops(job.learner)
         self.monitor = Monitor(
             job.run,
             start=start,
             num_steps=job.num_steps,
             batch_size=self.experiment.batch_size,
+            peak_speed=peak_speed,
             writes=is_lead_host(),
         )
         return self.monitor

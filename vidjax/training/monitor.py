@@ -11,9 +11,9 @@ from typing import Any
 import tensorboardX
 from rich.progress import TaskID
 
-from vidjax.checkpoints.records import write_whole
 from vidjax.checkpoints.run import Run
 from vidjax.console import console, progress_bar
+from vidjax.files import write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +21,17 @@ _SECONDS_BETWEEN_LINES = 10  # Where there is no terminal for a bar, as in a sch
 
 
 class Monitor(contextlib.ExitStack):
-    """Opening it forgets the rows after `start`, which the resumed run is about to write again."""
+    """Opening it forgets the rows after `start`, which the resumed run is about to write again.
 
-    def __init__(self, run: Run, *, start: int, num_steps: int, batch_size: int, writes: bool):
+    `peak_speed` is the clips a second at which the devices would run at their peak, if that is known.
+    """
+
+    def __init__(
+        self, run: Run, *, start: int, num_steps: int, batch_size: int, peak_speed: float | None, writes: bool
+    ):
         super().__init__()
         self._run, self._num_steps, self._batch_size = run, num_steps, batch_size
+        self._peak_speed = peak_speed
         self._board = None
         if writes:
             write_whole(
@@ -55,6 +61,9 @@ class Monitor(contextlib.ExitStack):
             )
             metrics = {**metrics, "clips_per_second": speed, "input_wait": waiting}
             status += f"  {speed:.1f} clips/s  input wait {waiting:.0%}"
+            if self._peak_speed:
+                metrics["mfu"] = speed / self._peak_speed
+                status += f"  MFU {metrics['mfu']:.0%}"
             if log and not console.is_terminal and now - self._last_line > _SECONDS_BETWEEN_LINES:
                 left = datetime.timedelta(seconds=round((self._num_steps - step) * self._batch_size / speed))
                 logger.info(f"step {step}/{self._num_steps}  {status}  {left} left")

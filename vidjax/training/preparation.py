@@ -11,6 +11,7 @@ from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.config import CONFIG_MODULE
 from vidjax.data.examples import Example
+from vidjax.data.location import Data
 from vidjax.data.sources import open_dataset
 from vidjax.errors import UserError
 from vidjax.training import resuming, sharding
@@ -35,7 +36,7 @@ class Job:
     pretrained: Weights
 
 
-def prepare(experiment: Experiment, data: str, run: Run) -> Job:
+def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
     experiment.check_batch(jax.device_count())
     parts = (experiment.inputs, experiment.backbone, experiment.task)
     for part in parts:
@@ -45,7 +46,7 @@ def prepare(experiment: Experiment, data: str, run: Run) -> Job:
                 "loaded "
                 f"again. Move it to a module beside the config, and import it."
             )
-    dataset = open_dataset(data, experiment.inputs.build().suffixes)
+    dataset = open_dataset(data, experiment.inputs.build().kind)
     train, validation = dataset.train_and_validation()
     num_steps = experiment.total_steps(len(train))
     record: dict[str, Any] = {
@@ -67,7 +68,6 @@ def prepare(experiment: Experiment, data: str, run: Run) -> Job:
         description = dataclasses.replace(description, trained_on=trained_on)
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
-    # Gradients take as much again as the weights.
-    mesh = sharding.make_mesh(experiment.fsdp, sharding.num_bytes((learner.shapes, learner.shapes.weights)))
+    mesh = sharding.make_mesh(experiment.fsdp, learner.state_bytes)
     record |= {"model": description.to_json(), **resuming.describe_software()}
     return Job(experiment, run, record, description, learner, mesh, train, validation, num_steps, pretrained)

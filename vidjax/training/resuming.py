@@ -13,7 +13,8 @@ from typing import Any
 from etils import epath
 
 from vidjax.checkpoints.run import Run
-from vidjax.data.examples import Dataset, Example, digest
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.names import digest
 from vidjax.errors import UserError
 
 logger = logging.getLogger(__name__)

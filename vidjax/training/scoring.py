@@ -7,32 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.data.examples import Example
-from vidjax.data.workers import num_cores, ordered_map
+from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
 from vidjax.training import sharding
+from vidjax.training.forward import jit_forward
 
 # Input values in one device's batch: one 32x224x224 clip on a CPU, and 16 on an accelerator.
 _CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 7_000_000, 80_000_000
-
-
-def jit_forward(
-    description: Description, mesh: jax.sharding.Mesh, dtype: jax.typing.DTypeLike, features: bool = False
-) -> Callable[[Weights, jax.Array], jax.Array]:
-    """Maps weights and a batch, as the host loads it, to the task's outputs or the backbone's features."""
-
-    def forward(weights: Weights, batch: jax.Array) -> jax.Array:
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-            model, inputs = description.blueprint.assemble(weights), description.inputs
-            batch = inputs.normalise(inputs.to_float(batch)).astype(dtype)
-            return (model.backbone if features else model)(batch).astype(jnp.float32)
-
-    return jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))
 
 
 class Scorer:
@@ -49,12 +35,12 @@ class Scorer:
         mesh: jax.sharding.Mesh,
         dtype: jax.typing.DTypeLike,
         *,
+        workers: Workers,
         features: bool = False,
         batch_size: int | None = None,
-        num_workers: int | None = None,
     ):
         self._inputs, self._mesh = description.inputs, mesh
-        self._num_workers = num_workers or num_cores()
+        self._workers = workers
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
         self._forward = jit_forward(description, mesh, dtype, features)
@@ -70,7 +56,7 @@ class Scorer:
         loaded: deque[tuple[int, MediaError | None]] = deque()
 
         def all_views() -> Iterator[np.ndarray]:
-            results = ordered_map(self._load, (examples[index] for index in indices), self._num_workers)
+            results = self._workers.map(self._inputs.views, [examples[index] for index in indices])
             for index, result in zip(indices, results, strict=True):
                 loaded.append((index, result if isinstance(result, MediaError) else None))
                 yield from () if isinstance(result, MediaError) else result
@@ -84,12 +70,6 @@ class Scorer:
             yield from failures()
             yield loaded.popleft()[0], np.stack(outputs)
         yield from failures()
-
-    def _load(self, example: Example) -> np.ndarray | MediaError:
-        try:
-            return self._inputs.views(example)
-        except MediaError as error:
-            return error
 
     def _run(
         self, weights: Weights, views: Iterator[np.ndarray], min_batches: int, each_batch: Callable[[], None]

@@ -48,7 +48,7 @@ def abstract_mesh(num_devices: int, fsdp: int) -> AbstractMesh:
 def mesh_shape(num_devices: int, fsdp: int) -> tuple[int, int]:
     if fsdp < 1 or num_devices % fsdp:
         raise UserError(
-            f"fsdp={fsdp} does not divide the {num_devices} device(s). Use one of {_divisors(num_devices)}."
+            f"fsdp={fsdp} does not divide the {num_devices} device(s). Use one of {divisors(num_devices)}."
         )
     return num_devices // fsdp, fsdp
 
@@ -56,7 +56,7 @@ def mesh_shape(num_devices: int, fsdp: int) -> tuple[int, int]:
 def least_fsdp(num_devices: int, state_bytes: int, device_bytes: int) -> int:
     fitting = (
         count
-        for count in _divisors(num_devices)
+        for count in divisors(num_devices)
         if state_bytes / count <= _STATE_SHARE_OF_MEMORY * device_bytes
     )
     return next(fitting, num_devices)
@@ -107,5 +107,5 @@ def num_bytes(shapes: Any) -> int:
     return sum(array.size * array.dtype.itemsize for array in jax.tree.leaves(shapes))
 
 
-def _divisors(number: int) -> list[int]:
+def divisors(number: int) -> list[int]:
     return [count for count in range(1, number + 1) if number % count == 0]

@@ -21,6 +21,8 @@ Batch = dict[str, Any]
 Metrics = dict[str, Any]  # Scalar arrays.
 Augmentation = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
+_AUGMENTATION, _MODEL = 0, 1  # The uses of a step's random key.
+
 
 class TrainState(NamedTuple):
     step: jax.Array  # Steps taken.
@@ -67,6 +69,11 @@ class Learner:
         step, optimiser = jax.eval_shape(self._start)
         return TrainState(step, self.blueprint.shapes, optimiser)
 
+    @property
+    def state_bytes(self) -> int:
+        """What FSDP can split: the weights, the optimiser's state and the gradients."""
+        return sharding.num_bytes((self.shapes, self.freezing.split(self.shapes.weights)[0]))
+
     def sharded_shapes(self, mesh: sharding.AnyMesh) -> TrainState:
         return jax.tree.map(
             lambda array, placement: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placement),
@@ -79,7 +86,7 @@ class Learner:
         placement = sharding.state_shardings(self.shapes, mesh)
         weights = self.blueprint.complete(pretrained or {}, self.seed, placement.weights)
         start = jax.jit(self._start, out_shardings=(placement.step, placement.optimiser))
-        step, optimiser = start({name: weights[name] for name in self.freezing.trainable})
+        step, optimiser = start(self.freezing.split(weights)[0])
         return TrainState(step, weights, optimiser)
 
     def jit_step(self, mesh: sharding.AnyMesh) -> Any:
@@ -97,6 +104,17 @@ class Learner:
             donate_argnums=0,
         )
 
+    def loss(
+        self, trainable: Weights, others: Weights, inputs: jax.Array, targets: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, tuple[Weights, Metrics]]:
+        """The loss, with `others` as the forward pass leaves them and the metrics."""
+        streams_key, loss_key = jax.random.split(key)
+        model = self.blueprint.assemble(trainable | others, training_key=streams_key)
+        model.set_attributes(remat=self.remat, scan_layers=self.scan_layers, raise_if_not_found=False)
+        loss, metrics = self.task.loss(model, inputs, targets, loss_key)
+        updated = weights_of(model)
+        return loss, ({name: updated[name] for name in others}, {"loss": loss, **metrics})
+
     def _start(self, trainable: Weights | None = None) -> tuple[jax.Array, optax.OptState]:
         if trainable is None:
             trainable = {
@@ -105,14 +123,10 @@ class Learner:
         return jnp.zeros((), jnp.int32), self.optimiser.init(trainable)
 
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        augment_key, model_key = jax.random.split(jax.random.fold_in(jax.random.key(self.seed), state.step))
-        inputs, targets = self.inputs.to_float(batch["inputs"]), batch["targets"]
-        if self.augment is not None:
-            inputs, targets = self.augment(augment_key, inputs, targets)
+        inputs, targets = augmented(batch, self.inputs, self.augment, self.seed, state.step)
         inputs = constrain_batch(self.inputs.normalise(inputs).astype(self.dtype))
-
-        trainable = {name: state.weights[name] for name in self.freezing.trainable}
-        others = {name: array for name, array in state.weights.items() if name not in trainable}
+        trainable, others = self.freezing.split(state.weights)
+        model_key = _step_key(self.seed, state.step, _MODEL)
         gradients, others, metrics = self._accumulate(trainable, others, inputs, targets, model_key)
 
         gradients = self.freezing.zero_frozen_blocks(gradients)
@@ -153,14 +167,23 @@ class Learner:
     def _gradients(
         self, trainable: Weights, others: Weights, inputs: jax.Array, targets: jax.Array, key: jax.Array
     ) -> tuple[Weights, Weights, Metrics]:
-        streams_key, loss_key = jax.random.split(key)
-
-        def loss_of(trainable: Weights) -> tuple[jax.Array, tuple[Weights, Metrics]]:
-            model = self.blueprint.assemble(trainable | others, training_key=streams_key)
-            model.set_attributes(remat=self.remat, scan_layers=self.scan_layers, raise_if_not_found=False)
-            loss, metrics = self.task.loss(model, inputs, targets, loss_key)
-            updated = weights_of(model)
-            return loss, ({name: updated[name] for name in others}, {"loss": loss, **metrics})
-
-        gradients, (others, metrics) = jax.grad(loss_of, has_aux=True)(trainable)
+        gradients, (others, metrics) = jax.grad(self.loss, has_aux=True)(
+            trainable, others, inputs, targets, key
+        )
         return gradients, others, metrics
+
+
+def augmented(
+    batch: Batch, inputs: Inputs, augment: Augmentation | None, seed: int, step: int | jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The inputs, not yet normalised, and the targets that a step counted from 0 trains on."""
+    values = inputs.to_float(batch["inputs"])
+    return (
+        augment(_step_key(seed, step, _AUGMENTATION), values, batch["targets"])
+        if augment
+        else (values, batch["targets"])
+    )
+
+
+def _step_key(seed: int, step: int | jax.Array, use: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), step), use)

@@ -67,7 +67,7 @@ def read_audio(
         length = max(0, available) if duration is None else round(duration * sample_rate)
         limits.check_result_size(length * 4)
         result = np.zeros(length, np.float32)
-        resampled = _resample(samples, rate, sample_rate)[lead : lead + length]
+        resampled = resample(samples, rate, sample_rate)[lead : lead + length]
         result[: len(resampled)] = resampled
         return result
 
@@ -161,7 +161,7 @@ def _place(frames: Iterable[av.AudioFrame], origin: float, rate: int) -> Iterato
         stated = None if frame.time is None else round((frame.time - origin) * rate)
         if position is None or (stated is not None and abs(stated - position) > _MAX_JITTER * rate):
             position = stated or 0
-        samples = _resample(_to_mono(frame), frame.sample_rate, rate)
+        samples = resample(_to_mono(frame), frame.sample_rate, rate)
         yield position, samples
         position += len(samples)
 
@@ -177,7 +177,7 @@ def _to_mono(frame: av.AudioFrame) -> np.ndarray:
     return mono - 1 if samples.dtype.kind == "u" else mono
 
 
-def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     if rate == new_rate or not len(samples):
         return samples
     resampler = av.AudioResampler("flt", "mono", new_rate)

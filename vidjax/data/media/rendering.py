@@ -17,7 +17,8 @@ _BT2020, _BT2020_CONSTANT_LUMINANCE = 9, 10
 class Renderer:
     """Renders `box` of each frame at `size`, both in displayed pixels."""
 
-    def __init__(self, geometry: Geometry, box: Box, size: Size):
+    def __init__(self, geometry: Geometry, box: Box, size: Size, *, precise: bool = False):
+        self._precise = precise
         self._geometry = geometry
         self._box = box
         self._size = size
@@ -49,7 +50,7 @@ class Renderer:
                 f":colorspace={frame.colorspace}:range={frame.color_range}",
             ),
             ("crop", f"w={width}:h={height}:x={left}:y={top}:exact=1"),
-            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width)),
+            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width), self._precise),
             ("format", "rgb24"),
         ]
         if geometry.transpose:
@@ -63,13 +64,13 @@ class Renderer:
         return graph
 
 
-def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size) -> list[tuple[str, str]]:
+def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> list[tuple[str, str]]:
     """The filters that take `box` of a stored frame, already cut, to `size`."""
     (top, left, height, width), (new_height, new_width) = box, size
-    scale = f"w={new_width}:h={new_height}:flags=bilinear+full_chroma_int"
+    scale = f"w={new_width}:h={new_height}:flags=bilinear+full_chroma_int{'+accurate_rnd' * precise}"
     scale += _chroma_position("v", top, height, step=4 // frame.format.chroma_height(4))
     scale += _chroma_position("h", left, width, step=4 // frame.format.chroma_width(4))
-    if frame.format.name not in _FAST_FORMATS or new_height % 2 or new_width % 2:
+    if precise or frame.format.name not in _FAST_FORMATS or new_height % 2 or new_width % 2:
         return [("scale", scale)]
     to_rgb = ("scale", "flags=bilinear")
     if (height, width) == size and not top % 2 and not left % 2:

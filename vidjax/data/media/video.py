@@ -48,7 +48,12 @@ class Video:
         self.rotation: int = self._index.geometry.rotation
 
     def read(
-        self, indices: Indices | None = None, *, box: Box | None = None, size: Size | None = None
+        self,
+        indices: Indices | None = None,
+        *,
+        box: Box | None = None,
+        size: Size | None = None,
+        precise: bool = False,
     ) -> np.ndarray:
         """Decodes frames to uint8 RGB [T, H, W, 3].
 
@@ -56,6 +61,7 @@ class Video:
             indices: Frames in any order, repeats allowed. None reads all.
             box: (top, left, height, width) to cut out, in displayed pixels.
             size: (height, width) to resize the box to, bilinear and antialiased.
+            precise: Converts colour with exact rounding and full chroma, which is slower.
 
         Raises:
             MediaError: A frame, or one that it depends on, is damaged, or the result is past a limit.
@@ -69,10 +75,10 @@ class Video:
         window = np.s_[0 : size[0], 0 : size[1]]
         if size == (height, width):
             # Cut after converting, so that the box holds exactly the pixels of the whole frame.
-            renderer = Renderer(self._index.geometry, (0, 0, *self.size), self.size)
+            renderer = Renderer(self._index.geometry, (0, 0, *self.size), self.size, precise=precise)
             window = np.s_[top : top + height, left : left + width]
         else:
-            renderer = Renderer(self._index.geometry, box, size)
+            renderer = Renderer(self._index.geometry, box, size, precise=precise)
 
         with reporting(self.name):
             limits.check_frame_size(*size)

@@ -1,68 +1,69 @@
-"""Class folders: `[split/]class/.../file`."""
+"""Folders of videos, frames, pictures or sound: `[split/][class/].../example`."""
 
 import logging
-import os
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 
 from etils import epath
 
-from vidjax.data.examples import UNSPLIT, Dataset, Example, split_name
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.kinds import READABLE, SUFFIXES, Kind, suffix_of
+from vidjax.data.location import Data
+from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name
+from vidjax.data.sources.rows import Row, assemble, class_table
+from vidjax.data.sources.walking import Parts, join, walk
 from vidjax.errors import UserError, listing
 
 logger = logging.getLogger(__name__)
 
-# What file managers and archivers leave beside the data. Names that start with a dot are skipped too.
-_CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin"}
 
-Parts = tuple[str, ...]
+def find_files(folder: epath.Path, kind: Kind) -> list[str]:
+    """The examples at any depth below `folder`, in a fixed order, for predicting."""
+    files, found = _media_below(folder, kind)
+    if (found, kind) == ("image", "video"):
+        logger.info(f"{folder} holds pictures: reading each folder of them as the frames of one video.")
+        files = _frame_folders(files)
+    return [join(folder, *parts) for parts in files]
 
 
-def find_files(folder: epath.Path, suffixes: frozenset[str]) -> list[str]:
-    """The media files at any depth below `folder`, in a fixed order."""
-    return [_join(folder, parts) for parts in _media_below(folder, suffixes)]
-
-
-def read_class_folders(root: epath.Path, suffixes: frozenset[str]) -> Dataset:
-    files = _media_below(root, suffixes)
+def read_folders(root: epath.Path, data: Data, kind: Kind | None) -> Dataset:
+    files, found = _media_below(root, "image" if data.format in ("images", "frames") else kind)
     split_folders = _split_folders(root, files)
-    splits: dict[str, list[Example]] = {}
-    outside = []
+    if found == "image" and kind != "image" and data.format != "images":
+        below_a_class = 3 + bool(split_folders)
+        if data.format == "frames" or 2 * sum(len(parts) >= below_a_class for parts in files) > len(files):
+            logger.info(f"{root}: reading each folder of pictures as the frames of one video.")
+            files = _frame_folders(files)
+        else:
+            logger.info(
+                f"{root}: reading each picture as a still. For folders of frames, use --data-format frames."
+            )
+
+    rows, outside = [], []
     for parts in files:
         split, inner = (split_folders.get(parts[0]), parts[1:]) if split_folders else (UNSPLIT, parts)
-        if split is None or len(inner) < 2:
-            outside.append(_join(root, parts))
+        if split is None:
+            outside.append(join(root, *parts))
         else:
-            # macOS stores accents decomposed; the same class must match on every system.
-            label = unicodedata.normalize("NFC", inner[0])
-            splits.setdefault(split, []).append(Example(_join(root, parts), (label,)))
-    if not splits:
-        raise UserError(
-            f"{root} has no class folders, so its files have no labels. "
-            f"Arrange them as {root}/<class>/<file>, or as {root}/train/<class>/<file>."
-        )
+            rows.append(Row(join(root, *parts), split, Example(join(root, *parts), inner[:-1][:1])))
+    labelled_splits = {row.split for row in rows if row.example.labels}
+    outside += [row.where for row in rows if row.split in labelled_splits and not row.example.labels]
     if outside:
         logger.warning(
             f"Leaving out {len(outside)} file(s) that are in no class folder: {listing(outside, 3)}."
         )
-    named = splits.get("train") or [example for examples in splits.values() for example in examples]
-    return Dataset(
-        str(root), splits, tuple(sorted({example.labels[0] for example in named}, key=natural_order))
-    )
+    rows = [row for row in rows if row.example.labels or row.split not in labelled_splits]
+    return assemble(root, rows, class_table(data), data.label_offset)
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key under which "2" comes before "10"."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))], name
+def _frame_folders(pictures: list[Parts]) -> list[Parts]:
+    return list(dict.fromkeys(parts[:-1] for parts in pictures))
 
 
 def _split_folders(root: epath.Path, files: list[Parts]) -> dict[str, str]:
     """Maps folder names to splits. A folder "train" that holds only files is a class, as of vehicles."""
     tops = {parts[0] for parts in files if len(parts) > 1}
-    named = {top: split_name(top) for top in sorted(tops) if split_name(top) in ("train", "val", "test")}
-    if not any(parts[0] in named and len(parts) > 2 for parts in files) and len(named) < max(len(tops), 1):
+    named = {top: split_name(top) for top in sorted(tops) if split_name(top) in SPLIT_SPELLINGS}
+    if len(named) < len(tops) and not any(parts[0] in named and len(parts) > 2 for parts in files):
         return {}
     for split, count in Counter(named.values()).items():
         if count > 1:
@@ -73,42 +74,31 @@ def _split_folders(root: epath.Path, files: list[Parts]) -> dict[str, str]:
     return named
 
 
-def _media_below(root: epath.Path, suffixes: frozenset[str]) -> list[Parts]:
-    media, others = [], Counter[str]()
-    for parts in _walk(root, suffixes, frozenset()):
-        if _suffix(parts[-1]) in suffixes:
-            media.append(parts)
-        elif len(parts) > 1:
-            others[_suffix(parts[-1]) or "no extension"] += 1
-    skipped = listing(f"{count} {suffix}" for suffix, count in others.most_common())
-    if not media:
-        found = f" It holds only: {skipped}." if others else ""
+def _media_below(root: epath.Path, kind: Kind | None) -> tuple[list[Parts], Kind]:
+    """The files of the best kind that fills most folders, so neither thumbnails nor a stray GIF decide."""
+    files = list(walk(root))
+    by_kind = {
+        option: [parts for parts in files if suffix_of(parts[-1]) in SUFFIXES[option]]
+        for option in READABLE[kind]
+    }
+    depth = 2 if any(split_name(parts[0]) in SPLIT_SPELLINGS for parts in files) else 1
+    spread = {option: len({parts[:-1][:depth] for parts in found}) for option, found in by_kind.items()}
+    chosen = next(
+        option for option in by_kind if 2 * spread[option] > max(spread.values()) or not any(spread.values())
+    )
+    suffixes = Counter(
+        suffix_of(parts[-1]) or "with no extension"
+        for parts in files
+        if len(parts) > 1 or not by_kind[chosen]
+    )
+    others = listing(
+        f"{count} {suffix}" for suffix, count in suffixes.most_common() if suffix not in SUFFIXES[chosen]
+    )
+    if not by_kind[chosen]:
         raise UserError(
-            f"{root} holds no file of a kind that this model reads ({listing(sorted(suffixes), 40)}).{found}"
+            f"{root} holds no {' or '.join(READABLE[kind])} files."
+            + (f" It holds only: {others}." if others else "")
         )
     if others:
-        logger.info(f"{root}: passing over files of other kinds ({skipped}).")
-    return media
-
-
-def _walk(folder: epath.Path, suffixes: frozenset[str], ancestors: frozenset[str]) -> Iterator[Parts]:
-    """Follows links, except one that leads back to a folder above it."""
-    real = os.path.realpath(folder)  # epath's `resolve` leaves links as they are.
-    if real in ancestors:
-        return
-    for child in sorted(folder.iterdir(), key=lambda path: natural_order(path.name)):
-        if child.name.startswith(".") or child.name.lower() in _CLUTTER:
-            continue
-        # Trusting the suffix saves a request for each file on a network drive.
-        if _suffix(child.name) not in suffixes and child.is_dir():
-            yield from ((child.name, *parts) for parts in _walk(child, suffixes, ancestors | {real}))
-        else:
-            yield (child.name,)
-
-
-def _suffix(name: str) -> str:
-    return name[name.rfind(".") :].lower() if "." in name else ""
-
-
-def _join(root: epath.Path, parts: Parts) -> str:
-    return "/".join((os.fspath(root).rstrip("/"), *parts))
+        logger.info(f"{root}: passing over files of other kinds ({others}).")
+    return by_kind[chosen], chosen

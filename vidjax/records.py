@@ -6,6 +6,7 @@ from typing import Any
 from etils import epath
 
 from vidjax.errors import UserError
+from vidjax.files import write_whole
 
 
 def read_record(path: epath.Path, kind: str, version: int) -> dict[str, Any]:
@@ -27,14 +28,9 @@ def read_record(path: epath.Path, kind: str, version: int) -> dict[str, Any]:
     return record
 
 
-def write_record(path: epath.Path, kind: str, version: int, fields: dict[str, Any]) -> None:
+def write_record(
+    path: epath.Path, kind: str, version: int, fields: dict[str, Any], indent: int | None = 1
+) -> None:
     write_whole(
-        path, json.dumps({**fields, "format": kind, "version": version}, indent=1, default=repr) + "\n"
+        path, json.dumps({**fields, "format": kind, "version": version}, indent=indent, default=repr) + "\n"
     )
-
-
-def write_whole(path: epath.Path, text: str) -> None:
-    """After a crash, the file holds either all of `text` or what it held before."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(text.encode(errors="surrogateescape"))
-    partial.replace(path)

@@ -1,0 +1,475 @@
+"""Each source gives the right labels and pixels, and a training run starts from it.
+
+Every example is a flat grey whose level stands for its class, so a shifted label or segment shows.
+"""
+
+import io
+import json
+
+import av
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from PIL import Image
+
+import vidjax
+from tests.support import losses
+from vidjax import UserError
+from vidjax.config import bind, load_config
+from vidjax.data import Data, MediaError, VideoClips, Waveforms
+from vidjax.data.pipeline import import_tensorflow
+from vidjax.data.sources import open_dataset
+from vidjax.data.synthetic import write_video
+from vidjax.tasks import Classification, MultiLabelClassification, VerbNounClassification
+from vidjax.training.loop import train
+
+DARK, LIGHT = 60, 180
+CLIPS = {"num_frames": 2, "stride": 1, "crop_size": 8, "num_clips": 2, "num_crops": 1}
+
+
+def grey(*levels, each=4):
+    return np.repeat(np.uint8(levels), each)[:, None, None, None] * np.ones((16, 24, 3), np.uint8)
+
+
+def video(path, *levels, each=4):
+    """An mp4 under any name: the format is read from the content."""
+    write_video(path.with_name("new.mp4"), grey(*levels, each=each))
+    path.with_name("new.mp4").rename(path)
+
+
+def jpeg(frame):
+    Image.fromarray(frame).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+def pictures(folder, *levels, each=4, name="img_{}.jpg"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, frame in enumerate(grey(*levels, each=each), start=1):
+        (folder / name.format(number)).write_bytes(jpeg(frame))
+
+
+def frame_folders(root):
+    for split in ("train", "val"):
+        pictures(root / split / "dark" / "clip.mp4", DARK)
+        pictures(root / split / "light" / "clip", LIGHT)
+    return Data(str(root)), "dark", "light"
+
+
+def image_folders(root):
+    pictures(root / "dark", DARK, each=2)
+    pictures(root / "light", LIGHT, each=2)
+    return Data(str(root)), "dark", "light"
+
+
+def frame_lists(root):
+    pictures(root / "frames" / "a", 0, DARK, LIGHT, 255)
+    (root / "frames" / "a" / "flow_x_1.jpg").write_bytes(jpeg(grey(255)[0]))
+    for name in ("train.txt", "val.txt"):
+        (root / name).write_text("frames/a 4 4 7\nframes/a 8 4 12\n")
+    return Data(str(root / "train.txt"), format="frames_offset"), "7", "12"
+
+
+def segments(root):
+    video(root / "long.mp4", 0, DARK, LIGHT, each=25)
+    rows = [f"long.mp4,{row},{split}" for split in ("train", "val") for row in ("dark,1,2", "light,2,3.2")]
+    (root / "labels.csv").write_text("\n".join(["path,label,start,end,split", *rows]))
+    return Data(str(root)), "dark", "light"
+
+
+def kinetics(root):
+    (root / "annotations").mkdir()
+    for split in ("train", "val"):
+        video(root / split / "folding_maps_(paper)" / "-aB3_dE5fG7_000012_000022.mp4", DARK)
+        video(root / split / "-ab3_de5fg7_000012_000022.mp4", LIGHT)
+        rows = f'"folding maps (paper)",-aB3_dE5fG7,12,22,{split},0\nzumba,-ab3_de5fg7,12,22,{split},0\n'
+        gone = "zumba,gone_gone_g,0,10,train,0\n" * (split == "train")
+        (root / "annotations" / f"{split}.csv").write_text(
+            f"label,youtube_id,time_start,time_end,split,is_cc\n{rows}{gone}"
+        )
+    return Data(str(root)), "folding maps (paper)", "zumba"
+
+
+def ucf101(root):
+    (root / "ucfTrainTestlist").mkdir()
+    lists = {
+        "classInd.txt": "1 Hammering\r\n2 HandstandPushups\r\n",
+        "trainlist01.txt": "",
+        "testlist01.txt": "",
+    }
+    for name, group in (("trainlist02.txt", "g08"), ("testlist02.txt", "g01")):
+        video(root / "UCF-101" / f"v_Hammering_{group}_c01.avi", DARK)
+        video(root / "UCF-101" / f"v_HandstandPushups_{group}_c01.avi", LIGHT)
+        one, two = (" 1", " 2") if "train" in name else ("", "")
+        lists[name] = (
+            f"Hammering/v_Hammering_{group}_c01.avi{one}\r\nHandstandPushups/v_HandStandPushups_{group}_c01.avi{two}\r\n"
+        )
+    for name, text in lists.items():
+        (root / "ucfTrainTestlist" / name).write_bytes(text.encode())
+    return Data(str(root), fold=2), "Hammering", "HandstandPushups"
+
+
+def hmdb51(root):
+    (root / "testTrainMulti_7030_splits").mkdir()
+    for name, level in (("brush_hair", DARK), ("ride_bike", LIGHT)):
+        for file in ("a.b_f_1.avi", "c_f_2.avi"):
+            video(root / "videos" / name / file, level)
+        (root / "testTrainMulti_7030_splits" / f"{name}_test_split1.txt").write_text(
+            "a.b_f_1.avi 1 \nc_f_2.avi 2 \nunused.avi 0 \n"
+        )
+    return Data(str(root)), "brush_hair", "ride_bike"
+
+
+def something_something(root):
+    video(root / "videos" / "900001.webm", DARK)
+    video(root / "videos" / "900002.webm", LIGHT)
+    entries = [
+        {"id": "900001", "template": "[Something] falling, slowly"},
+        {"id": "900002", "template": "Folding [something]"},
+    ]
+    files = {
+        "labels": {"Folding something": "1", "Something falling, slowly": "0"},
+        "train": entries,
+        "validation": entries,
+        "test": [{"id": "900002"}],
+    }
+    for name, content in files.items():
+        (root / f"something-something-v2-{name}.json").write_text(json.dumps(content))
+    (root / "test-answers.csv").write_text("900002;Folding something\n")
+    return (
+        Data(str(root / "something-something-v2-train.json")),
+        "Something falling, slowly",
+        "Folding something",
+    )
+
+
+def epic_kitchens(root):
+    video(root / "P90" / "videos" / "P90_01.MP4", 0, DARK, LIGHT, each=25)
+    header = "narration_id,participant_id,video_id,narration_timestamp,start_timestamp,stop_timestamp"
+    header += ",start_frame,stop_frame"
+    rows = [
+        "P90_01_0,P90,P90_01,,00:00:01.00,00:00:02.00,60,120,dry jug,wipe,1,jug,0,\"['jug', 'lid']\",\"[0, "
+        '1]"',
+        "P90_01_1,P90,P90_01,,00:00:02.00,00:00:03.00,120,180,take lid,take,0,lid,1,['lid'],[1]",
+    ]
+    for split in ("train", "validation"):
+        (root / f"EPIC_100_{split}.csv").write_text(
+            "\n".join(
+                [f"{header},narration,verb,verb_class,noun,noun_class,all_nouns,all_noun_classes", *rows]
+            )
+        )
+    (root / "EPIC_100_verb_classes.csv").write_text("id,key,instances,category\n0,take,[],a\n1,dry,[],b\n")
+    (root / "EPIC_100_noun_classes.csv").write_text("id,key,instances,category\n0,jug,[],a\n1,lid,[],b\n")
+    return Data(str(root)), "dry jug", "take lid"
+
+
+def audioset(root):
+    video(root / "clips" / "Y-zY9_xW8vU7.mp4", DARK)
+    video(root / "clips" / "YaaaaaaaaaaA.mp4", LIGHT)
+    text = "# Created today\n# num_ytids=2, num_segs=2\n# YTID, start_seconds, end_seconds, positive_labels\n"
+    text += '-zY9_xW8vU7, 40.000, 50.000, "/m/0a,/t/d9"\naaaaaaaaaaA, 0.000, 10.000, "/t/d9"\n'
+    for name in ("balanced_train_segments.csv", "eval_segments.csv"):
+        (root / name).write_text(text)
+    (root / "class_labels_indices.csv").write_text(
+        'index,mid,display_name\n0,/m/0a,"Speech, male"\n1,/t/d9,"Rain"\n'
+    )
+    return Data(str(root), pattern="Y{id}.mp4"), "Speech, male;Rain", "Rain"
+
+
+def dmvr(root):
+    tf = import_tensorflow()
+    for split, order in (
+        ("train", (0, 1)),
+        ("validation", (1, 0)),
+    ):  # Separate runs of the writer number classes apart.
+        for shard, (name, level) in enumerate((("dark", DARK), ("light", LIGHT))):
+            record = tf.train.SequenceExample()
+            record.context.feature["clip/label/index"].int64_list.value.append(order[shard])
+            record.context.feature["clip/label/text"].bytes_list.value.append(name.encode())
+            for frame in grey(level):
+                record.feature_lists.feature_list["image/encoded"].feature.add().bytes_list.value.append(
+                    jpeg(frame)
+                )
+            with tf.io.TFRecordWriter(str(root / f"k_{split}-0000{shard}-of-00002.tfrecord")) as writer:
+                writer.write(record.SerializeToString())
+    return Data(str(root / "k_train@2.tfrecord")), "dark", "light"
+
+
+def build_tfds(root, key, feature, value, file_format="tfrecord"):
+    import_tensorflow()
+    import tensorflow_datasets as tfds
+
+    examples = [
+        (name, {key: value(level), "label": name}) for name, level in (("dark", DARK), ("light", LIGHT))
+    ]
+    tfds.dataset_builders.store_as_tfds_dataset(
+        "greys",
+        "1.0.0",
+        tfds.features.FeaturesDict(
+            {key: feature(tfds.features), "label": tfds.features.ClassLabel(names=["light", "dark"])}
+        ),
+        {"train": examples, "test": examples},
+        data_dir=root,
+        file_format=file_format,
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+
+
+def tfds_video(root):
+    build_tfds(
+        root, "video", lambda features: features.Video((None, 16, 24, 3)), lambda level: list(grey(level))
+    )
+    return Data("tfds:greys", root=str(root)), "dark", "light"
+
+
+def tfds_images_in_array_records(root):
+    build_tfds(root, "photo", lambda features: features.Image(), lambda level: grey(level)[0], "array_record")
+    return Data(str(root / "greys" / "1.0.0")), "dark", "light"
+
+
+class Level(nnx.Module):
+    """The cheapest backbone."""
+
+    def __init__(self, *, input_shape, rngs):
+        self.width, self.scale = 1, nnx.Param(jax.numpy.ones(1))
+
+    def __call__(self, inputs, *, key=None):
+        return inputs.reshape(len(inputs), -1).mean(-1, keepdims=True) * self.scale
+
+
+def train_on(data, workdir, task=Classification, inputs=None):
+    fields = {"inputs": inputs or bind(VideoClips, **CLIPS), "backbone": bind(Level), "task": bind(task)}
+    train(
+        load_config("vivit/demo", fields | {"batch_size": 2, "num_steps": 2, "log_every": 1}), data, workdir
+    )
+    assert losses(workdir)[1][1] < losses(workdir)[0][1]
+    return vidjax.load(workdir, trusted_modules=["tests"])
+
+
+def levels_by_label(dataset):
+    """The grey levels, to the nearest ten, that each label's clips show in training and in evaluation."""
+    clips, found = VideoClips(**CLIPS), {}
+    for examples in dataset.splits.values():
+        for example in examples:
+            frames = [
+                *clips.views(example),
+                *(clips.sample(example, np.random.default_rng(seed)) for seed in range(3)),
+            ]
+            found.setdefault(";".join(example.labels), set()).update(
+                np.mean(frames, axis=(2, 3, 4)).round(-1).ravel()
+            )
+    return found
+
+
+SOURCES = [
+    frame_folders,
+    image_folders,
+    frame_lists,
+    segments,
+    kinetics,
+    ucf101,
+    hmdb51,
+    something_something,
+    epic_kitchens,
+    audioset,
+    dmvr,
+    tfds_video,
+    tfds_images_in_array_records,
+]
+TASKS = {epic_kitchens: VerbNounClassification, audioset: MultiLabelClassification}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_source_has_the_right_labels_and_trains(source, tmp_path):
+    (tmp_path / "data").mkdir()
+    data, dark, light = source(tmp_path / "data")
+    assert levels_by_label(open_dataset(data, "video")) == {dark: {DARK}, light: {LIGHT}}
+    task = TASKS.get(source, Classification)
+    metrics = train_on(data, tmp_path / "run", task).evaluate(data).metrics
+    assert (metrics[task.main_metric], metrics["num_examples"], metrics["num_skipped"]) == (1, 2, 0)
+
+
+@pytest.mark.parametrize("source", [frame_lists, segments, dmvr])
+def test_a_prepared_copy_has_the_same_examples(source, tmp_path, command):
+    (tmp_path / "data").mkdir()
+    data, dark, light = source(tmp_path / "data")
+    command(
+        "prepare", data.location, tmp_path / "prepared", *[f"--data-format={data.format}"] * bool(data.format)
+    )
+    raw, prepared = (open_dataset(location, "video") for location in (data, Data(str(tmp_path / "prepared"))))
+    assert levels_by_label(prepared) == {dark: {DARK}, light: {LIGHT}}
+    assert prepared.class_names == raw.class_names
+    assert [item.signature() for item in prepared.splits["val"]] == [
+        item.signature() for item in raw.splits["val"]
+    ]
+    assert train_on(tmp_path / "prepared", tmp_path / "run").evaluate(data).metrics["top1"] == 1
+
+
+class Brighten(Classification):
+    """A user's task that needs no labels."""
+
+    def __init__(self, *, class_names):
+        super().__init__(class_names=("a", "b"))
+
+    def target(self, example):
+        return np.float32([1, 0])
+
+
+def test_an_unlabelled_folder_trains_a_task_that_needs_no_labels(tmp_path):
+    video(tmp_path / "data" / "1.mp4", DARK)
+    with pytest.raises(UserError, match="has no labels"):
+        train_on(tmp_path / "data", tmp_path / "run")
+    assert (
+        train_on(tmp_path / "data", tmp_path / "run", Brighten).predict(tmp_path / "data")[0].prediction
+        == "a"
+    )
+
+
+def test_tfds_audio_is_resampled_and_trains(tmp_path):
+    build_tfds(
+        tmp_path,
+        "audio",
+        lambda features: features.Audio(sample_rate=8000),
+        lambda level: np.full(8000, (level - 120) * 256),
+    )
+    data, inputs = Data("tfds:greys", root=str(tmp_path)), {"seconds": 1.5, "sample_rate": 16000}
+    example = next(item for item in open_dataset(data, "audio").splits["train"] if item.labels == ("light",))
+    sound = Waveforms(**inputs).views(example)[0, :, 0]
+    np.testing.assert_allclose(sound[100:15900], 60 / 128, atol=1e-3)
+    assert not sound[16000:].any()
+    assert (
+        train_on(data, tmp_path / "run", inputs=bind(Waveforms, **inputs)).evaluate(data).metrics["top1"] == 1
+    )
+
+
+def test_a_segments_sound_stays_aligned_through_prepare(tmp_path, command):
+    with av.open(str(tmp_path / "tone.mkv"), "w") as container:
+        frames, sound = (
+            container.add_stream("libx264", rate=25, width=24, height=16),
+            container.add_stream("flac", rate=8000, layout="mono"),
+        )
+        for frame in grey(DARK, each=75):
+            container.mux(frames.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        time = np.arange(24000) / 8000
+        tone = av.AudioFrame.from_ndarray(
+            np.int16(10000 * np.sin(2 * np.pi * 200 * time) * (time >= 1.5))[None],
+            format="s16",
+            layout="mono",
+        )
+        tone.sample_rate, tone.pts = 8000, 0
+        container.mux([*sound.encode(tone), *sound.encode(), *frames.encode()])
+    (tmp_path / "list.csv").write_text("path,start,end\ntone.mkv,1,2\n")
+    command("prepare", tmp_path / "list.csv", tmp_path / "prepared")
+    for location in ("list.csv", "prepared"):
+        window = Waveforms(seconds=1, sample_rate=8000).views(
+            open_dataset(Data(str(tmp_path / location)), "audio").splits["all"][0]
+        )[0]
+        assert np.argmax(np.abs(window) > 0.1) == pytest.approx(4003, abs=2)
+
+
+def test_the_official_class_orders(tmp_path):
+    for source in (something_something, epic_kitchens, audioset):
+        (tmp_path / source.__name__).mkdir()
+    names = {
+        source: open_dataset(source(tmp_path / source.__name__)[0], "video").class_names
+        for source in (something_something, epic_kitchens, audioset)
+    }
+    assert names[something_something] == ("Something falling, slowly", "Folding something")
+    assert VerbNounClassification(class_names=names[epic_kitchens]).output_names == (
+        "noun jug",
+        "noun lid",
+        "verb take",
+        "verb dry",
+    )
+    assert names[audioset] == ("Speech, male", "Rain")
+
+
+def test_missing_kinetics_videos_leave_training_but_are_counted_in_evaluation(tmp_path, caplog):
+    data, *_ = kinetics(tmp_path)
+    (tmp_path / "annotations" / "val.csv").write_text(
+        (tmp_path / "annotations" / "train.csv").read_text().replace("train", "val")
+    )
+    dataset = open_dataset(data, "video")
+    assert (len(dataset.splits["train"]), len(dataset.splits["val"]), len(dataset.missing)) == (2, 3, 1)
+    assert "gone_gone_g_000000_000010" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "old", "new", "message"),
+    [
+        (
+            audioset,
+            "eval_segments.csv",
+            b"-zY9_xW8vU7",
+            b"#NAME?",
+            r"eval_segments.csv:4: '#NAME\?' is not a YouTube id",
+        ),
+        (audioset, "eval_segments.csv", b'"', b"", r"eval_segments.csv:4: this row has 5"),
+        (
+            audioset,
+            "eval_segments.csv",
+            b"/m/0a",
+            b"/m/0b",
+            r"eval_segments.csv:4: the label '/m/0b' is not in",
+        ),
+        (
+            ucf101,
+            "ucfTrainTestlist/trainlist02.txt",
+            b"avi 1",
+            b"avi 0",
+            r"trainlist02.txt:1: 0 is not the number of Hammering",
+        ),
+        (
+            epic_kitchens,
+            "EPIC_100_train.csv",
+            b"wipe,1",
+            b"wipe,97",
+            r"EPIC_100_train.csv:2: verb_class is '97'",
+        ),
+        (epic_kitchens, "EPIC_100_train.csv", b"wipe,1", b"wipe,", r"EPIC_100_train.csv:2: verb_class is ''"),
+        (
+            hmdb51,
+            "testTrainMulti_7030_splits/ride_bike_test_split1.txt",
+            b"avi 2",
+            b"avi",
+            r"split1.txt:2: expected",
+        ),
+        (
+            dmvr,
+            "k_train-00001-of-00002.tfrecord",
+            b"light",
+            b"",
+            r"00001-of-00002.tfrecord is damaged or cut short",
+        ),
+    ],
+)
+def test_a_fault_in_native_annotations_is_named(tmp_path, source, file, old, new, message):
+    data, *_ = source(tmp_path)
+    (tmp_path / file).write_bytes((tmp_path / file).read_bytes().replace(old, new))
+    with pytest.raises(UserError, match=message):
+        open_dataset(data, "video")
+
+
+def test_a_missing_shard_and_a_damaged_record(tmp_path):
+    data, *_ = dmvr(tmp_path)
+    shard = tmp_path / "k_train-00001-of-00002.tfrecord"
+    shard.write_bytes(shard.read_bytes().replace(b"JFIF", b"JFIX"))
+    with pytest.raises(MediaError, match="checksum"):
+        VideoClips(**CLIPS).views(open_dataset(data, "video").splits["train"][1])
+    shard.unlink()
+    with pytest.raises(UserError, match="has only 1 of its shards"):
+        open_dataset(data, "video")
+
+
+def test_frames_follow_their_numbers_and_the_configs_rate(tmp_path):
+    pictures(tmp_path / "a" / "clip", *range(0, 240, 20), each=1)
+    example = open_dataset(Data(str(tmp_path)), "video").splits["all"][0]
+    views = VideoClips(
+        num_frames=6, stride=1, fps=10, source_fps=20, crop_size=8, num_clips=1, num_crops=1
+    ).views(example)
+    assert views[0].mean(axis=(1, 2, 3)).tolist() == [0, 40, 80, 120, 160, 200]
+
+
+def test_an_unprepared_tfds_name_downloads_nothing(tmp_path):
+    with pytest.raises(UserError, match="has not been prepared"):
+        open_dataset(Data("tfds:ucf101", root=str(tmp_path)), "video")

@@ -1,0 +1,78 @@
+"""Count a dataset, and find its missing, broken and duplicated files.
+
+    vidjax check my_videos
+
+It decodes every frame. The exit status is 1 if there is a problem. Short and rotated videos are listed too,
+but are no problem: the first loop, and the second are turned upright.
+"""
+
+import argparse
+import statistics
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from vidjax.cli import options
+from vidjax.errors import listing
+
+if TYPE_CHECKING:
+    from vidjax.data.checking import Report
+
+_MAX_NOTES = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser, positional=True)
+    options.add_workers(parser)
+    parser.add_argument(
+        "--config", default="vivit/finetune", help="whose clip length counts as short (default: %(default)s)"
+    )
+    parser.add_argument("--quick", action="store_true", help="open each file without decoding it all")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from vidjax.config import to_call
+    from vidjax.data.checking import check
+    from vidjax.data.sources import open_dataset
+
+    inputs = to_call(options.read_config(arguments).inputs).build()
+    dataset = open_dataset(options.read_data(arguments), None if inputs.kind == "video" else inputs.kind)
+    fps = getattr(inputs, "source_fps", None) or getattr(inputs, "fps", 25.0)
+    report = check(
+        dataset, options.read_workers(arguments), clip_seconds=inputs.seconds, fps=fps, quick=arguments.quick
+    )
+    _print_counts(report, dataset.class_names)
+    _print_findings(report)
+    return int(any(report.problems.values()))
+
+
+def _print_counts(report: "Report", class_names: tuple[str, ...]) -> None:
+    used = dict.fromkeys(name for counts in report.counts.values() for name in counts)
+    names = dict.fromkeys([*(name for name in class_names if name in used), *used])
+    rows = [
+        ["class", *report.counts],
+        *([name, *(counts[name] for counts in report.counts.values())] for name in names),
+        ["examples", *report.totals.values()],
+    ]
+    width = max(len(str(row[0])) for row in rows)
+    for name, *cells in rows:
+        print(f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells))
+    print()
+
+
+def _print_findings(report: "Report") -> None:
+    def tally(counts: Counter[str]) -> str:
+        return listing((f"{value} ({count})" for value, count in counts.most_common()), 8) or "none"
+
+    print(f"frame rates: {tally(report.frame_rates)}\nsizes: {tally(report.sizes)}")
+    if seconds := report.seconds:
+        print(f"seconds: {min(seconds):.2f} to {max(seconds):.2f}, median {statistics.median(seconds):.2f}")
+    for findings, limit in ((report.notes, _MAX_NOTES), (report.problems, None)):
+        for title, messages in findings.items():
+            print(
+                f"{title}: {len(messages)}",
+                *messages[:limit],
+                *["..."] * (len(messages[:limit]) < len(messages)),
+                sep="\n  ",
+            )
+    count = sum(map(len, report.problems.values()))
+    print(f"\n{count} problem(s)." if count else "\nNo problems.")

@@ -1,0 +1,140 @@
+"""Reads a whole dataset, and reports what would go wrong with it."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from vidjax.console import progress_bar
+from vidjax.data.examples import MEDIA_FILE, Dataset, Example
+from vidjax.data.kinds import SUFFIXES, suffix_of
+from vidjax.data.workers import Workers
+from vidjax.errors import MediaError
+
+_FRAMES_AT_ONCE, _THUMBNAIL = 20_000, (16, 16)
+_AUDIO_RATE = 8000
+
+
+class Facts(NamedTuple):
+    """Of one file. Sound has no size or rate, and a still picture no rate."""
+
+    content: str
+    duration: float
+    size: tuple[int, int] | None = None
+    fps: float | None = None
+    rotation: int = 0
+
+
+@dataclasses.dataclass
+class Report:
+    """`problems` make a result wrong or stop a run. `notes` are handled by a stated rule."""
+
+    counts: dict[str, Counter[str]]
+    totals: dict[str, int]
+    frame_rates: Counter[str]
+    sizes: Counter[str]
+    seconds: list[float]
+    problems: dict[str, list[str]]
+    notes: dict[str, list[str]]
+
+
+def check(
+    dataset: Dataset, workers: Workers, *, clip_seconds: float, fps: float, quick: bool = False
+) -> Report:
+    """Decodes every frame, since damage can be anywhere. `quick` only opens each file."""
+    files: dict[Example, list[tuple[str, Example]]] = defaultdict(list)
+    for split, examples in dataset.splits.items():
+        for example in examples:
+            files[Example(example.path, storage=example.storage)].append((split, example))
+    report = Report(
+        {
+            split: Counter(label for item in examples for label in item.labels)
+            for split, examples in dataset.splits.items()
+        },
+        {split: len(examples) for split, examples in dataset.splits.items()},
+        Counter(),
+        Counter(),
+        [],
+        {
+            "missing": list(dataset.missing),
+            "broken": [],
+            "in more than one split": [],
+            "classes not in training": [],
+        },
+        {f"shorter than a clip of {clip_seconds:.2g} s": [], "rotated": []},
+    )
+    short, rotated = report.notes.values()
+    by_content = defaultdict(list)
+    with progress_bar() as progress:
+        results = workers.map(functools.partial(_inspect, fps=fps, quick=quick), list(files))
+        bar = progress.add_task("check", total=len(files), status="")
+        for (file, uses), facts in progress.track(
+            zip(files.items(), results, strict=True), len(files), task_id=bar
+        ):
+            if isinstance(facts, MediaError):
+                is_missing = file.storage == MEDIA_FILE and not epath.Path(file.path).exists()
+                report.problems["missing" if is_missing else "broken"].append(
+                    file.path if is_missing else str(facts)
+                )
+                continue
+            by_content[facts.content] += uses
+            report.sizes.update([f"{facts.size[1]}x{facts.size[0]}"] if facts.size else [])
+            report.frame_rates.update([f"{facts.fps:.4g}"] if facts.fps else [])
+            rotated += [f"{file.path}: {facts.rotation} degrees"] if facts.rotation else []
+            for _, example in uses:
+                try:
+                    report.seconds.append(seconds := example.span(facts.duration)[1])
+                except MediaError as error:
+                    report.problems["broken"].append(str(error))
+                    continue
+                short += [f"{example.path}: {seconds:.2f} s"] if seconds < clip_seconds else []
+    report.problems["in more than one split"] = [
+        message for uses in by_content.values() for message in _overlaps(uses)
+    ]
+    known = set(dataset.class_names)
+    report.problems["classes not in training"] = [
+        f"{name} ({split})" for split, counts in report.counts.items() for name in counts if name not in known
+    ]
+    return report
+
+
+def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
+    if suffix_of(file.path) in SUFFIXES["audio"] or getattr(file.storage, "channels", 0):
+        facts = Facts("", len(file.storage.audio(file.path, _AUDIO_RATE, 0.0, None)) / _AUDIO_RATE)
+    else:
+        with contextlib.closing(file.storage.footage(file.path, fps)) as video:
+            count = len(video.timestamps)
+            for start in () if quick else range(0, count, _FRAMES_AT_ONCE):
+                video.read(np.arange(start, min(start + _FRAMES_AT_ONCE, count)), size=_THUMBNAIL)
+            rate = (count - 1) / (video.timestamps[-1] - video.timestamps[0]) if count > 1 else None
+            facts = Facts("", video.duration, video.size, rate and round(rate, 1), video.rotation)
+    content = hashlib.blake2b()
+    for piece in file.storage.content(file.path):
+        content.update(piece)
+    return facts._replace(content=content.hexdigest())
+
+
+def _overlaps(uses: Sequence[tuple[str, Example]]) -> list[str]:
+    """Among uses of the same bytes, each that shares some time with an earlier one of another split."""
+    messages = []
+    latest: dict[str, Example] = {}  # For each split, the use that ends last.
+    for split, example in sorted(uses, key=lambda use: use[1].start or 0):
+        others = (
+            (name, other)
+            for name, other in latest.items()
+            if name != split and (other.end or math.inf) > (example.start or 0)
+        )
+        messages += [
+            f"{other.path} ({name}) and {example.path} ({split})"
+            for name, other in itertools.islice(others, 1)
+        ]
+        latest[split] = max(example, latest.get(split, example), key=lambda use: use.end or math.inf)
+    return messages

@@ -1,0 +1,158 @@
+"""Finds a dataset's annotation files, and hands each to the reader for its content."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+from etils import epath
+
+from vidjax.data.examples import Dataset
+from vidjax.data.kinds import Kind, suffix_of
+from vidjax.data.location import Data
+from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_in, split_name, without_split
+from vidjax.data.sources import listings, native
+from vidjax.data.sources.media_files import MediaFiles
+from vidjax.data.sources.rows import Row, assemble, class_table
+from vidjax.data.sources.tables import Table, read_table
+from vidjax.data.sources.text import NotAnnotationsError
+from vidjax.data.sources.walking import names_in
+from vidjax.errors import UserError, listing
+
+logger = logging.getLogger(__name__)
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl", ".ndjson", ".parquet")
+_ANNOTATION_FOLDERS = (
+    "annotations",
+    "annotation",
+    "labels",
+    "ucftraintestlist",
+    "testtrainmulti_7030_splits",
+)
+_NATIVE_TABLES: dict[frozenset[str], Callable[[Table, str, MediaFiles, Data], native.Annotations]] = {
+    frozenset({"youtube_id", "time_start", "time_end"}): native.kinetics,
+    frozenset({"ytid", "start_seconds", "end_seconds", "positive_labels"}): native.audioset,
+    frozenset({"narration_id", "video_id", "start_timestamp", "stop_timestamp"}): native.epic_kitchens,
+}
+# Names that do not differ from their training file's by the split word alone.
+_PARTNERS = {
+    "balanced_train_segments.csv": "eval_segments.csv",
+    "unbalanced_train_segments.csv": "eval_segments.csv",
+    "EPIC_100_train.csv": "EPIC_100_test_timestamps.csv",
+}
+_MAX_CANDIDATES = 20  # A folder with more text files than this has one for each video.
+
+
+def find_annotations(folder: epath.Path, data: Data, kind: Kind | None) -> list[epath.Path]:
+    """The files that describe a folder's media, or none if its subfolders should."""
+    names = names_in(folder)
+    inner = [
+        folder / name for name in names if name.lower() in _ANNOTATION_FOLDERS and (folder / name).is_dir()
+    ]
+    splits = [
+        folder / name for name in names if split_name(name) in SPLIT_SPELLINGS and (folder / name).is_dir()
+    ]
+    metadata = [
+        file
+        for place in (folder, *splits)
+        for suffix in (".csv", ".jsonl", ".parquet")
+        if (file := place / f"metadata{suffix}").exists()
+    ]
+    if metadata := [file for file in metadata if _is_labelled(file, data, kind)]:
+        return metadata
+    for place in (folder, *inner):
+        names = [
+            name for name in names_in(place) if suffix_of(name) in _SUFFIXES and name != "predictions.csv"
+        ]
+        if official := [
+            name for name in names if native.UCF_FILE.fullmatch(name) or native.HMDB_FILE.fullmatch(name)
+        ]:
+            return [place / official[0]]
+        candidates = [name for name in names if split_in(name) == "train"] or names
+        if len(candidates) <= _MAX_CANDIDATES and (
+            files := [place / name for name in candidates if _is_labelled(place / name, data, kind)]
+        ):
+            if len(files) > 1 and not all(file.name in _PARTNERS for file in files):
+                raise UserError(
+                    f"{place} holds several annotation files ({listing(file.name for file in files)}). Give "
+                    "the one to use as DATA."
+                )
+            return files
+    return []
+
+
+def read_annotations(files: Sequence[epath.Path], data: Data, kind: Kind | None) -> Dataset:
+    """Reads `files`, and with a training file the validation and test files named like it."""
+    files = list(dict.fromkeys([*files, *(partner for file in files for partner in _partners(file))]))
+    media = {
+        folder: MediaFiles(folder, data, kind) for folder in dict.fromkeys(file.parent for file in files)
+    }
+    read = [_read(file, media[file.parent], data) for file in files]
+    rows = [
+        row
+        for (file_rows, _), file in zip(read, files, strict=True)
+        for row in _with_existing_media(list(file_rows), media[file.parent])
+    ]
+    if missing := [path for files_there in media.values() for path in files_there.missing]:
+        logger.warning(
+            f"{len(missing)} training file(s) that {files[0]} lists are missing, and are left out: "
+            f"{listing(missing, 2)}."
+        )
+    table = class_table(data) or next((table for _, table in read if table), None)
+    return assemble(files[0], rows, table, data.label_offset, missing)
+
+
+def _read(file: epath.Path, media: MediaFiles, data: Data) -> native.Annotations:
+    if native.UCF_FILE.fullmatch(file.name):
+        return native.ucf101(file, media, data)
+    if native.HMDB_FILE.fullmatch(file.name):
+        return native.hmdb51(file, media, data)
+    folder_split = split_name(file.parent.name)
+    split = split_in(file.name) or (
+        folder_split if file.stem == "metadata" and folder_split in SPLIT_SPELLINGS else UNSPLIT
+    )
+    if file.suffix.lower() == ".json":
+        return native.something_something(file, split, media)
+    table = read_table(file, lambda columns: bool(_native_reader(columns) or listings.path_column(columns)))
+    if table is None:
+        return listings.list_rows(file, split, media, data), None
+    if reader := _native_reader(table.columns):
+        return reader(table, split, media, data)
+    return listings.table_rows(table, split, media, data), None
+
+
+def _native_reader(
+    columns: Sequence[str],
+) -> Callable[[Table, str, MediaFiles, Data], native.Annotations] | None:
+    return next((reader for needed, reader in _NATIVE_TABLES.items() if needed <= set(columns)), None)
+
+
+def _partners(file: epath.Path) -> Iterator[epath.Path]:
+    if split_in(file.name) == "train" and not native.UCF_FILE.fullmatch(file.name):
+        for name in names_in(file.parent):
+            if split_in(name) in ("val", "test") and (
+                without_split(name) == without_split(file.name) or name == _PARTNERS.get(file.name)
+            ):
+                yield file.with_name(name)
+
+
+def _is_labelled(file: epath.Path, data: Data, kind: Kind | None) -> bool:
+    """A file that is annotations but has a fault raises, rather than being passed over."""
+    try:
+        media = MediaFiles(file.parent, data, kind)
+        return any(row.example.labels for row in itertools.islice(_read(file, media, data)[0], 1000)) or bool(
+            media.missing
+        )
+    except NotAnnotationsError:
+        return False
+
+
+def _with_existing_media(rows: list[Row], media: MediaFiles) -> list[Row]:
+    """Catches a wrong root from a sample: asking after every file would take minutes on a network drive."""
+    sample = [row for row in rows[:: max(1, len(rows) // 30)] if row.split != "test"]
+    if sample and not any(epath.Path(row.example.path).exists() for row in sample):
+        raise UserError(
+            f"{sample[0].where}: {sample[0].example.path} does not exist, nor does any other file that was "
+            "tried. "
+            f"Paths are taken from {media.root}; give another folder as --data-root."
+        )
+    return rows

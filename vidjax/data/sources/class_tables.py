@@ -1,0 +1,56 @@
+"""Files that name classes."""
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from typing import Any
+
+from etils import epath
+
+from vidjax.data.sources.text import numbered_lines, read_text
+from vidjax.errors import UserError
+
+
+def read_class_table(path: epath.Path) -> dict[int, str]:
+    """Names by number, in rising order: from one name a line, from `3 name` lines, or from JSON."""
+    pairs = _from_json(path) if path.suffix.lower() == ".json" else _from_lines(path)
+    pairs = [(number, unicodedata.normalize("NFC", name)) for number, name in pairs]
+    if not pairs:
+        raise UserError(f"{path} names no class.")
+    for column in zip(*pairs, strict=True):
+        value, count = Counter(column).most_common(1)[0]
+        if count > 1:
+            raise UserError(f"{path} lists {value!r} twice.")
+    return dict(sorted(pairs))
+
+
+def read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}:{error.lineno}: not valid JSON ({error.msg}).") from error
+
+
+def _from_lines(path: epath.Path) -> list[tuple[int, str]]:
+    lines = [line for _, line in numbered_lines(path)]
+    if lines and re.fullmatch(r"(id|index)[,;\t ]+(name|label|class)", lines[0], re.IGNORECASE):
+        lines = lines[1:]
+    numbered = [match for line in lines if (match := re.fullmatch(r'(\d+)[,;\t ]+"?(.+?)"?', line))]
+    return (
+        [(int(match[1]), match[2]) for match in numbered]
+        if len(numbered) == len(lines)
+        else list(enumerate(lines))
+    )
+
+
+def _from_json(path: epath.Path) -> list[tuple[int, str]]:
+    content = read_json(path)
+    if isinstance(content, list):
+        return list(enumerate(map(str, content)))
+    if isinstance(content, dict):
+        if all(str(value).isdecimal() for value in content.values()):
+            return [(int(number), name) for name, number in content.items()]
+        if all(key.isdecimal() for key in content):
+            return [(int(number), str(name)) for number, name in content.items()]
+    raise UserError(f"{path} must be a list of class names, or an object that pairs names with numbers.")

@@ -1,0 +1,46 @@
+"""Recognises which source a DATA argument is."""
+
+import dataclasses
+import logging
+
+from etils import epath
+
+from vidjax.data.examples import Dataset
+from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
+from vidjax.data.location import Data
+from vidjax.data.sources import annotations, dmvr, prepared, tfds
+from vidjax.data.sources.folders import read_folders
+from vidjax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def open_dataset(data: Data, kind: Kind | None) -> Dataset:
+    """`kind` is the media that the model takes, or None for whatever the data holds."""
+    dataset = _read(data, kind)
+    return dataclasses.replace(dataset, location=data.location)
+
+
+def _read(data: Data, kind: Kind | None) -> Dataset:
+    if data.location.startswith("tfds:"):
+        return tfds.read_tfds(data, kind)
+    path = epath.Path(data.location).expanduser()
+    if prepared.is_prepared(path):
+        return prepared.read_prepared(path)
+    if tfds.is_builder_directory(path):
+        return tfds.read_tfds(data, kind)
+    if records := dmvr.find_records(path):
+        return dmvr.read_records(records, data)
+    if not path.exists():
+        raise UserError(
+            f"{data.location} does not exist. DATA is a folder, an annotation file, a record pattern or "
+            "tfds:NAME."
+        )
+    if not path.is_dir():
+        if suffix_of(path.name) in ANY_SUFFIX:
+            raise UserError(f"{path} is one media file. DATA is a folder of them, or a file that lists them.")
+        return annotations.read_annotations([path], data, kind)
+    if data.format not in ("folders", "images") and (files := annotations.find_annotations(path, data, kind)):
+        logger.info(f"Reading the annotations in {files[0]}.")
+        return annotations.read_annotations(files, data, kind)
+    return read_folders(path, data, kind)

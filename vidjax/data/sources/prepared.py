@@ -1,0 +1,68 @@
+"""Datasets that `vidjax prepare` has written."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from etils import epath
+
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.storage import Footage, Storage
+from vidjax.errors import MediaError, UserError, listing
+from vidjax.records import read_record
+
+FORMAT, VERSION = "vidjax prepared dataset", 1
+# The second exists while the dataset is being written, and the first once it is whole.
+RECORD_FILE, PLAN_FILE = "prepared.json", "preparing.json"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Broken(Storage):
+    """Stands for a file that could not be prepared, so that evaluation still counts it as skipped."""
+
+    message: str
+    source_signature: str
+
+    def footage(self, path: str, fps: float) -> Footage:
+        raise MediaError(self.message)
+
+    def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
+        raise MediaError(self.message)
+
+    def content(self, path: str) -> Iterator[bytes]:
+        raise MediaError(self.message)
+
+    def signature(self, path: str, name: str) -> str:
+        return self.source_signature
+
+
+def is_prepared(path: epath.Path) -> bool:
+    return path.is_dir() and ((path / RECORD_FILE).exists() or (path / PLAN_FILE).exists())
+
+
+def read_prepared(folder: epath.Path) -> Dataset:
+    from vidjax.data.packed import Packed
+
+    if not (folder / RECORD_FILE).exists():
+        raise UserError(
+            f"{folder} is only partly prepared. Run the same `vidjax prepare` again to finish it."
+        )
+    record = read_record(folder / RECORD_FILE, FORMAT, VERSION)
+    present = {path.name for path in folder.iterdir()}
+    if absent := [shard["file"] for shard in record["shards"] if shard["file"] not in present]:
+        raise UserError(f"{folder} is incomplete: {listing(absent)} is missing.")
+    splits: dict[str, list[Example]] = {}
+    missing = list(record["missing"])
+    for shard in record["shards"]:
+        file = str(folder / shard["file"])
+        for entry in shard["examples"]:
+            if "broken" in entry and shard["split"] == "train":
+                missing.append(entry["path"])
+                continue
+            storage = (
+                Broken(**entry["broken"]) if "broken" in entry else Packed(shard=file, **entry["packed"])
+            )
+            splits.setdefault(shard["split"], []).append(
+                Example(entry["path"], tuple(entry["labels"]), entry["start"], entry["end"], storage)
+            )
+    return Dataset(str(folder), splits, tuple(record["class_names"]), missing)

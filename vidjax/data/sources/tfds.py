@@ -1,0 +1,190 @@
+"""Prepared TensorFlow Datasets. Nothing is downloaded, and only the frames that a clip needs are decoded."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.kinds import READABLE, Kind
+from vidjax.data.location import Data
+from vidjax.data.names import split_name
+from vidjax.data.sources.rows import Row, assemble, class_table
+from vidjax.data.sources.tfrecords import Record, index_records, protos
+from vidjax.data.storage import Footage
+from vidjax.errors import MediaError, UserError, listing, suggest
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TfdsRecord(Record):
+    """`channels` and `sample_rate` describe an audio feature; `channels` is 0 for a video or image."""
+
+    feature: str
+    channels: int = 0
+    sample_rate: int | None = None
+
+    def footage(self, path: str, fps: float) -> Footage:
+        from vidjax.data.frames import Frames
+
+        frames = self._feature(path).bytes_list.value
+        return Frames(path, len(frames), frames.__getitem__, fps)
+
+    def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
+        from vidjax.data.frames import cut_sound
+        from vidjax.data.media import read_audio
+
+        if not self.channels:
+            raise MediaError(f"{path}: no audio track")
+        feature = self._feature(path)
+        if feature.bytes_list.value:  # `lazy_decode` stores the audio file itself.
+            return read_audio(
+                feature.bytes_list.value[0],
+                sample_rate=sample_rate,
+                start=start,
+                duration=duration,
+                name=path,
+            )
+        samples = (
+            np.array(feature.float_list.value)
+            if feature.float_list.value
+            else np.array(feature.int64_list.value) / 2**15
+        )
+        return cut_sound(
+            samples.reshape(-1, self.channels).mean(axis=1),
+            self.sample_rate or sample_rate,
+            sample_rate,
+            start,
+            duration,
+        )
+
+    def _feature(self, path: str) -> Any:
+        return protos().Example.FromString(self.data(path)).features.feature[self.feature]
+
+
+def is_builder_directory(path: epath.Path) -> bool:
+    return path.is_dir() and (path / "dataset_info.json").exists() and (path / "features.json").exists()
+
+
+def read_tfds(data: Data, kind: Kind | None) -> Dataset:
+    from vidjax.data.pipeline import import_tensorflow
+
+    os.environ.setdefault("NO_GCE_CHECK", "true")
+    import_tensorflow()
+    import tensorflow_datasets as tfds
+
+    info = _open_builder(tfds, data).info
+    if info.file_format not in (None, tfds.core.FileFormat.TFRECORD, tfds.core.FileFormat.ARRAY_RECORD):
+        raise UserError(
+            f"{data.location} is stored as {info.file_format.value}. Prepare it as tfrecord or array_record."
+        )
+    features = dict(_leaves(tfds, info.features))
+    storage = _media_feature(tfds, features, data, kind)
+    label, names = _label_feature(tfds, features, data)
+
+    def labels(read: Callable[[int], bytes], length: int) -> list[str]:
+        if label is None:
+            return []
+        feature = protos().Example.FromString(read(length)).features.feature[label]
+        # TFDS writes -1 for an example with no label.
+        return [str(number) for number in feature.int64_list.value if number >= 0] + [
+            text.decode(errors="replace") for text in feature.bytes_list.value
+        ]
+
+    def rows() -> Iterator[Row]:
+        for split, about in info.splits.items():
+            files = list(about.filepaths)
+            if absent := [file for file in files if not file.exists()]:
+                raise UserError(f"{data.location} is incomplete: {listing(absent, 2)} is missing.")
+            for file, index in zip(files, index_records(files, f"tfds:{label}", labels), strict=True):
+                for number, (offset, length, found) in enumerate(index):
+                    named = tuple(names[int(item)] for item in found) if names else tuple(found)
+                    yield Row(
+                        f"{file}#{number}",
+                        split_name(split),
+                        Example(f"{file}#{number}", named, storage=storage(str(file), offset, length)),
+                    )
+
+    return assemble(data.location, rows(), class_table(data) or dict(enumerate(names)), data.label_offset)
+
+
+def _open_builder(tfds: Any, data: Data) -> Any:
+    name = data.location.removeprefix("tfds:")
+    if is_builder_directory(folder := epath.Path(name).expanduser()):
+        return tfds.builder_from_directory(folder)
+    try:
+        return tfds.core.read_only_builder.builder_from_files(name, data_dir=data.root)
+    except (tfds.core.DatasetNotFoundError, ValueError) as error:
+        place = data.root or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+        raise UserError(
+            f"{name} has not been prepared in {place}. Run `tfds build {name}` first, or give its data_dir "
+            "as --data-root. "
+            "A dataset with configs may need one named, as in tfds:ucf101/ucf101_1."
+        ) from error
+
+
+def _leaves(tfds: Any, feature: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Features by the names that records store them under."""
+    if isinstance(feature, tfds.features.FeaturesDict):
+        for name, child in feature.items():
+            yield from _leaves(tfds, child, f"{prefix}{name}/")
+    else:
+        yield prefix.rstrip("/"), feature
+
+
+def _media_feature(
+    tfds: Any, features: Mapping[str, Any], data: Data, kind: Kind | None
+) -> Callable[[str, int, int], TfdsRecord]:
+    def kind_of(feature: Any) -> str | None:
+        if isinstance(feature, tfds.features.Sequence):  # `Video` is a sequence of images.
+            return "video" if isinstance(feature.feature, tfds.features.Image) else None
+        return (
+            "image"
+            if isinstance(feature, tfds.features.Image)
+            else "audio"
+            if isinstance(feature, tfds.features.Audio)
+            else None
+        )
+
+    for option in READABLE[kind]:
+        names = [name for name, feature in features.items() if kind_of(feature) == option]
+        names = [option] if option in names else names
+        if len(names) > 1:
+            raise UserError(
+                f"{data.location} has several {option} features ({listing(names)}), and none is called "
+                f"{option}."
+            )
+        if names and option != "audio":
+            return lambda *place: TfdsRecord(*place, names[0])
+        if names:
+            feature = features[names[0]]
+            channels = feature.shape[1] if len(feature.shape) > 1 else 1
+            return lambda *place: TfdsRecord(*place, names[0], channels, feature.sample_rate)
+    raise UserError(
+        f"{data.location} has no {' or '.join(READABLE[kind])} feature. It has: {listing(features, 20)}."
+    )
+
+
+def _label_feature(tfds: Any, features: Mapping[str, Any], data: Data) -> tuple[str | None, list[str]]:
+    """The feature that holds the labels, and its class names if it has them."""
+    inner = {
+        name: feature.feature if isinstance(feature, tfds.features.Sequence) else feature
+        for name, feature in features.items()
+    }
+    if data.label_column and data.label_column not in features:
+        raise UserError(
+            f"{data.location} has no feature {data.label_column!r}. {suggest(data.label_column, features)}"
+        )
+    classes = [name for name, feature in inner.items() if isinstance(feature, tfds.features.ClassLabel)]
+    candidates = [data.label_column] if data.label_column else ["label"] if "label" in features else classes
+    if len(candidates) > 1:
+        raise UserError(
+            f"{data.location} has several labels ({listing(candidates)}). Choose with --data-label-column."
+        )
+    return (
+        (candidates[0], inner[candidates[0]].names if candidates[0] in classes else [])
+        if candidates
+        else (None, [])
+    )

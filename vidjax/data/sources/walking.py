@@ -1,0 +1,39 @@
+"""Lists the files below a folder."""
+
+import os
+from collections.abc import Iterator
+
+from etils import epath
+
+from vidjax.data.kinds import ANY_SUFFIX, suffix_of
+from vidjax.data.names import is_clutter, natural_order
+
+Parts = tuple[str, ...]
+
+
+def walk(folder: epath.Path, ancestors: frozenset[str] = frozenset()) -> Iterator[Parts]:
+    """Relative paths in a fixed order. It follows links, except one that leads back to a folder above it."""
+    real = os.path.realpath(folder)  # epath's `resolve` leaves links as they are.
+    if real in ancestors:
+        return
+    names = names_in(folder)
+    # Frames are sometimes extracted to folders that keep the video's name, suffix and all. Asking about one
+    # such name, not each, saves a request for every file on a network drive.
+    first_media = next((name for name in names if suffix_of(name) in ANY_SUFFIX), None)
+    trusts_suffixes = not (first_media and (folder / first_media).is_dir())
+    for name in names:
+        if not (trusts_suffixes and suffix_of(name) in ANY_SUFFIX) and (folder / name).is_dir():
+            yield from ((name, *parts) for parts in walk(folder / name, ancestors | {real}))
+        else:
+            yield (name,)
+
+
+def names_in(folder: epath.Path) -> list[str]:
+    names = (child.name for child in folder.iterdir()) if "://" in str(folder) else os.listdir(folder)  # noqa: PTH208
+    return sorted((name for name in names if not is_clutter(name)), key=natural_order)
+
+
+def join(root: epath.Path | str, *parts: str) -> str:
+    """Much cheaper than path objects, which matters for a quarter of a million files."""
+    prefix = str(root)
+    return "/".join(parts if prefix == "." else (prefix.rstrip("/"), *parts))

@@ -1,0 +1,68 @@
+"""Windows of sound as a model's input."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vidjax.data import sampling
+from vidjax.data.examples import Example
+from vidjax.data.inputs import Inputs
+from vidjax.errors import MediaError, UserError
+
+if TYPE_CHECKING:
+    import jax
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Waveforms(Inputs):
+    """Mono windows [samples, 1] with full scale at 1. A shorter recording is followed by silence.
+
+    Attributes:
+        num_clips: windows spread over the recording, in evaluation and prediction.
+    """
+
+    seconds: float = 1.28
+    sample_rate: int = 16000
+    num_clips: int = 4
+
+    kind = "audio"
+    host_dtype = np.float32
+
+    def __post_init__(self) -> None:
+        if min(self.shape[0], self.sample_rate, self.num_clips) < 1:
+            raise UserError("inputs.seconds, inputs.sample_rate and inputs.num_clips must be positive.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return round(self.seconds * self.sample_rate), 1
+
+    @property
+    def num_views(self) -> int:
+        return self.num_clips
+
+    def sample(self, example: Example, rng: np.random.Generator) -> np.ndarray:
+        sound = self._read(example)
+        start = sampling.random_start(len(sound), self.shape[0], 1, rng)
+        return sound[start : start + self.shape[0], None]
+
+    def views(self, example: Example) -> np.ndarray:
+        sound = self._read(example)
+        starts = sampling.spread_starts(len(sound), self.shape[0], 1, self.num_clips)
+        return np.stack([sound[start : start + self.shape[0], None] for start in starts])
+
+    def to_float(self, batch: "jax.Array") -> "jax.Array":
+        return batch
+
+    def normalise(self, batch: "jax.Array") -> "jax.Array":
+        return batch
+
+    def _read(self, example: Example) -> np.ndarray:
+        """The whole example, at least one window long."""
+        start = example.start or 0.0
+        sound = example.storage.audio(
+            example.path, self.sample_rate, start, None if example.end is None else example.end - start
+        )
+        if not len(sound):
+            raise MediaError(f"{example.path}: no sound from {start:g} s on")
+        return np.pad(sound, (0, max(0, self.shape[0] - len(sound))))

@@ -1,0 +1,24 @@
+"""The jitted forward pass of evaluation and prediction."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from vidjax.blueprint import Weights
+from vidjax.checkpoints.description import Description
+from vidjax.training import sharding
+
+
+def jit_forward(
+    description: Description, mesh: jax.sharding.Mesh, dtype: jax.typing.DTypeLike, features: bool = False
+) -> Callable[[Weights, jax.Array], jax.Array]:
+    """Maps weights and a batch, as the host loads it, to the task's outputs or the backbone's features."""
+
+    def forward(weights: Weights, batch: jax.Array) -> jax.Array:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            model, inputs = description.blueprint.assemble(weights), description.inputs
+            batch = inputs.normalise(inputs.to_float(batch)).astype(dtype)
+            return (model.backbone if features else model)(batch).astype(jnp.float32)
+
+    return jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))

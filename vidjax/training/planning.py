@@ -1,0 +1,92 @@
+"""Whether a config fits on some hardware, and what to change if it does not."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vidjax.checkpoints.description import Description
+from vidjax.hardware import Accelerator
+from vidjax.layers.stack import is_stacked
+from vidjax.training import costs, sharding
+from vidjax.training.experiment import Experiment
+
+# JAX claims three quarters of a GPU by default. On any device, the compiler needs room beyond the estimate.
+USABLE_SHARE = 0.75
+
+
+class Layout(NamedTuple):
+    fsdp: int
+    accumulation_steps: int
+    remat: bool
+
+
+class Planner:
+    def __init__(self, experiment: Experiment, accelerator: Accelerator, num_devices: int, num_classes: int):
+        experiment.check_batch(num_devices)
+        self.experiment, self.accelerator, self.num_devices = experiment, accelerator, num_devices
+        class_names = experiment.task.factory.numbered_classes(num_classes)  # type: ignore[attr-defined]
+        if experiment.needs_checkpoint_for_size:
+            description = experiment.starting_point(class_names)[0]
+        else:
+            description = Description(experiment.inputs, experiment.backbone, experiment.task, class_names)
+        automatic = "bfloat16" if accelerator.bfloat16_flops else "float32"
+        dtype = jnp.dtype(automatic if experiment.precision == "auto" else experiment.precision)
+        self.learner = dataclasses.replace(
+            dataclasses.replace(experiment, augment=None).learner(description, experiment.batch_size),
+            dtype=dtype,
+        )
+        self.budget = USABLE_SHARE * accelerator.memory
+        fsdp = experiment.fsdp or sharding.least_fsdp(num_devices, self.learner.state_bytes, int(self.budget))
+        self.layout = Layout(fsdp, experiment.accumulation_steps, experiment.remat)
+        self._activations = functools.cache(
+            lambda remat: costs.activation_bytes(dataclasses.replace(self.learner, remat=remat))
+        )
+
+    def memory(self, layout: Layout) -> dict[str, float]:
+        """Bytes on each device, by use."""
+        state = self.learner.sharded_shapes(sharding.abstract_mesh(self.num_devices, layout.fsdp))
+
+        def held(arrays: object) -> int:
+            return sum(
+                math.prod(array.sharding.shard_shape(array.shape)) * array.dtype.itemsize
+                for array in jax.tree.leaves(arrays)
+            )
+
+        on_device = self.experiment.batch_size // self.num_devices
+        activations = self._activations(layout.remat)
+        if layout.remat:  # The backward pass holds one block's at a time, with their gradients.
+            activations += 2 * self._activations(False) / self._num_blocks()
+        return {
+            "weights": held(state.weights),
+            "optimiser": held(state.optimiser),
+            "gradients": held(self.learner.freezing.split(state.weights)[0])
+            * (1 + (layout.accumulation_steps > 1)),
+            "activations": activations * on_device / layout.accumulation_steps,
+            "batch": on_device * math.prod(self.learner.inputs.shape) * (1 + 4),  # As loaded, and as floats.
+        }
+
+    def fits(self, layout: Layout) -> bool:
+        return sum(self.memory(layout).values()) <= self.budget
+
+    def remedies(self) -> Iterator[Layout]:
+        """Layouts that fit, those that change least and cost least first."""
+        on_device = self.experiment.batch_size // self.num_devices
+        options = [
+            Layout(fsdp, steps, remat)
+            for remat in dict.fromkeys((self.layout.remat, True))
+            for steps in sharding.divisors(on_device)
+            for fsdp in sharding.divisors(self.num_devices)
+            if steps >= self.layout.accumulation_steps and fsdp >= self.layout.fsdp
+        ]
+        return filter(self.fits, options)
+
+    def _num_blocks(self) -> int:
+        return max(
+            (array.shape[0] for name, array in self.learner.blueprint.shapes.items() if is_stacked(name)),
+            default=2,
+        )

@@ -1,0 +1,130 @@
+"""Pictures of a model's input, made by the code that training and evaluation run."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+from PIL import Image, ImageDraw, ImageFont
+
+from vidjax.data import Data, Dataset, Inputs
+from vidjax.data.sources import open_dataset
+from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.workers import Workers
+from vidjax.errors import MediaError, UserError
+from vidjax.training.experiment import Experiment
+from vidjax.training.step import augmented
+
+_MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
+
+
+def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: int, count: int) -> None:
+    path, experiment = Path(output), Experiment.from_config(config)
+    inputs = experiment.inputs.build()
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif") or min(step, count) < 1:
+        raise UserError(
+            "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
+        )
+    if inputs.kind != "video":
+        raise UserError(f"preview draws video, and this config's inputs are {inputs.kind}.")
+    dataset = open_dataset(data, inputs.kind)
+    clips, captions = (
+        _training_batch(experiment, inputs, dataset, step)
+        if split == "train"
+        else _views(inputs, dataset, split, count)
+    )
+    pixels = np.round(np.clip(clips[:count], 0, 1) * 255).astype(np.uint8)
+    zoom = math.ceil(_MIN_SIDE / min(pixels.shape[2:4]))  # Whole pixels, so that nothing is smoothed.
+    pixels = pixels.repeat(zoom, axis=2).repeat(zoom, axis=3)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() == ".gif":
+        first, *rest = (_sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
+        first.save(
+            path,
+            save_all=True,
+            append_images=rest,
+            loop=0,
+            duration=max(20, 1000 * inputs.seconds / len(pixels[0])),
+        )
+    else:
+        shown = pixels[:, :: math.ceil(pixels.shape[1] / _MAX_COLUMNS)]
+        _sheet([np.hstack(clip) for clip in shown], captions, columns=1).save(path)
+
+
+def _training_batch(
+    experiment: Experiment, inputs: Inputs, dataset: Dataset, step: int
+) -> tuple[np.ndarray, list[str]]:
+    examples, _ = dataset.train_and_validation()
+    # Unlabelled data can be looked at before there is a task for it.
+    task = experiment.task.build(class_names=dataset.class_names) if dataset.class_names else None
+    names = task.output_names if task else ()
+    broken = BrokenFiles(experiment.broken_file_budget(len(examples)))
+    stream = TrainingStream(
+        examples,
+        inputs,
+        task.target if task else lambda _: np.zeros(0, np.float32),
+        experiment.seed,
+        broken.budget,
+    )
+    samples = [
+        stream.load((step - 1) * experiment.batch_size + row, Workers(1))
+        for row in range(experiment.batch_size)
+    ]
+    for failure in itertools.chain.from_iterable(sample.failures for sample in samples):
+        broken.add(*failure)
+    batch = {
+        "inputs": np.stack([sample.inputs for sample in samples]),
+        "targets": np.stack([sample.target for sample in samples]),
+    }
+    augment = experiment.augment.build(class_names=names) if experiment.augment else None
+    clips, targets = jax.device_get(
+        jax.jit(lambda batch: augmented(batch, inputs, augment, experiment.seed, step - 1))(batch)
+    )
+    captions = []
+    for sample, target in zip(samples, targets, strict=True):
+        shares = [
+            (names[column], target[column])
+            for column in np.argsort(-target, kind="stable")
+            if target[column] >= 0.005
+        ]
+        label = " + ".join(name if share > 0.995 else f"{share:.2f} {name}" for name, share in shares)
+        captions.append(f"{label or 'no label'}  ({sample.example.file_name})")
+    return clips, captions
+
+
+def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[np.ndarray, list[str]]:
+    """Every view of the first examples."""
+    examples = (
+        dataset.train_and_validation()[1]
+        if split == "val" and not dataset.has_validation
+        else dataset.for_evaluation(split)
+    )
+    if not examples:
+        raise UserError(f"{dataset.location} has no example in its {split} split.")
+    views, captions = [], []
+    for example, result in zip(
+        examples, Workers().map(inputs.views, examples[: math.ceil(count / inputs.num_views)]), strict=False
+    ):
+        if isinstance(result, MediaError):
+            raise result
+        views += list(result)
+        captions += [
+            f"{' + '.join(example.labels) or 'no label'}  ({example.file_name}, view {view + 1})"
+            for view in range(len(result))
+        ]
+    return np.asarray(inputs.to_float(jax.numpy.stack(views[:count]))), captions
+
+
+def _sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
+    (height, width), columns = pictures[0].shape[:2], min(columns, len(pictures))
+    cell = (max(width, 160) + _GAP, height + _CAPTION_HEIGHT + _GAP)
+    sheet = Image.new("RGB", (columns * cell[0], math.ceil(len(pictures) / columns) * cell[1]), "white")
+    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=False)):
+        tile = Image.new("RGB", (cell[0] - _GAP, cell[1]), "white")  # Cuts off a caption that is too long.
+        ImageDraw.Draw(tile).text((2, 2), caption, fill="black", font=ImageFont.load_default(13))
+        tile.paste(Image.fromarray(picture), (0, _CAPTION_HEIGHT))
+        sheet.paste(tile, (index % columns * cell[0], index // columns * cell[1]))
+    return sheet
