@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _print_counts(report: "Report", class_names: tuple[str, ...]) -> None:
     used = dict.fromkeys(name for counts in report.counts.values() for name in counts)
     names = dict.fromkeys([*(name for name in class_names if name in used), *used])
-    rows = [
+    rows: list[list[object]] = [
         ["class", *report.counts],
         *([name, *(counts[name] for counts in report.counts.values())] for name in names),
         ["examples", *report.totals.values()],

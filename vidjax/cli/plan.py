@@ -44,12 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.memory:
         accelerator = accelerator._replace(memory=arguments.memory * 1e9)
     experiment = Experiment.from_config(options.read_config(arguments))
-    planner = Planner(
-        experiment,
-        accelerator,
-        arguments.devices,
-        arguments.classes or experiment.task.factory.usual_num_outputs,
-    )  # type: ignore[attr-defined]
+    planner = Planner(experiment, accelerator, arguments.devices, arguments.classes)
     learner, layout, memory = planner.learner, planner.layout, planner.memory(planner.layout)
     print(
         f"parameters        {learner.blueprint.num_parameters:,} ({len(learner.task.output_names)} outputs)"

@@ -15,7 +15,6 @@ from etils import epath
 
 from vidjax.console import progress_bar
 from vidjax.data.examples import MEDIA_FILE, Dataset, Example
-from vidjax.data.kinds import SUFFIXES, suffix_of
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
 
@@ -72,7 +71,7 @@ def check(
         {f"shorter than a clip of {clip_seconds:.2g} s": [], "rotated": []},
     )
     short, rotated = report.notes.values()
-    by_content = defaultdict(list)
+    by_content: dict[str, list[tuple[str, Example]]] = defaultdict(list)
     with progress_bar() as progress:
         results = workers.map(functools.partial(_inspect, fps=fps, quick=quick), list(files))
         bar = progress.add_task("check", total=len(files), status="")
@@ -107,7 +106,7 @@ def check(
 
 
 def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
-    if suffix_of(file.path) in SUFFIXES["audio"] or getattr(file.storage, "channels", 0):
+    if file.storage.is_sound(file.path):
         facts = Facts("", len(file.storage.audio(file.path, _AUDIO_RATE, 0.0, None)) / _AUDIO_RATE)
     else:
         with contextlib.closing(file.storage.footage(file.path, fps)) as video:

@@ -140,7 +140,7 @@ def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]
     by_class = defaultdict(list)
     for first in {example.path: example for example in reversed(examples)}.values():
         by_class[first.labels[:1]].append(first)
-    held_out = set()
+    held_out: set[str] = set()
     for files in by_class.values():
         count = max(1, round(HELD_OUT_SHARE * len(files))) if len(files) > 1 else 0
         held_out.update(

@@ -52,6 +52,10 @@ class Storage:
 
         return read_audio(path, sample_rate=sample_rate, start=start, duration=duration)
 
+    def is_sound(self, path: str) -> bool:
+        """Whether the example is sound alone."""
+        return suffix_of(path) in SUFFIXES["audio"]
+
     def content(self, path: str) -> Iterator[bytes]:
         """The stored bytes, in pieces, for finding duplicates."""
         if epath.Path(path).is_dir():

@@ -100,13 +100,11 @@ class _Process:
             # Its own session keeps Ctrl-C away: the run decides when to stop.
             process = subprocess.Popen(
                 [sys.executable, "-c", f"import {__name__} as workers; workers.serve()"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 env=environment,
                 start_new_session=True,
             )
-        self.close = weakref.finalize(
-            self, lambda connection: (connection.close(), process.kill(), process.wait()), self._connection
-        )
+        self.close = weakref.finalize(self, _end, process, self._connection)
         try:
             _receive(self._connection)
         except ConnectionError:
@@ -115,6 +113,12 @@ class _Process:
     def ask(self, request: tuple[Any, ...]) -> tuple[bool, Any]:
         _send(self._connection, request)
         return _receive(self._connection)
+
+
+def _end(process: subprocess.Popen[bytes], connection: socket.socket) -> None:
+    connection.close()
+    process.kill()
+    process.wait()
 
 
 def serve() -> None:

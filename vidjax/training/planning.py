@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +26,13 @@ class Layout(NamedTuple):
 
 
 class Planner:
-    def __init__(self, experiment: Experiment, accelerator: Accelerator, num_devices: int, num_classes: int):
+    def __init__(
+        self, experiment: Experiment, accelerator: Accelerator, num_devices: int, num_classes: int | None
+    ):
         experiment.check_batch(num_devices)
         self.experiment, self.accelerator, self.num_devices = experiment, accelerator, num_devices
-        class_names = experiment.task.factory.numbered_classes(num_classes)  # type: ignore[attr-defined]
+        task: Any = experiment.task.factory
+        class_names = task.numbered_classes(num_classes or task.usual_num_outputs)
         if experiment.needs_checkpoint_for_size:
             description = experiment.starting_point(class_names)[0]
         else:
@@ -58,7 +61,7 @@ class Planner:
             )
 
         on_device = self.experiment.batch_size // self.num_devices
-        activations = self._activations(layout.remat)
+        activations: float = self._activations(layout.remat)
         if layout.remat:  # The backward pass holds one block's at a time, with their gradients.
             activations += 2 * self._activations(False) / self._num_blocks()
         return {

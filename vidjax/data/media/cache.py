@@ -43,3 +43,8 @@ class FileCache(Generic[Value]):
             while self._used_bytes > self._max_bytes:
                 self._used_bytes -= self._num_bytes(self._values.popitem(last=False)[1])
         return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+            self._used_bytes = 0

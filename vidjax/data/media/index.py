@@ -253,4 +253,5 @@ def _reorder_depth(order: np.ndarray) -> int:
     return int((storage_ranks - np.arange(len(order))).max(initial=0))
 
 
-load_index = FileCache(_build_index, num_bytes=FrameIndex.num_bytes, max_bytes=CACHE_BYTES).get
+INDEXES = FileCache(_build_index, num_bytes=FrameIndex.num_bytes, max_bytes=CACHE_BYTES)
+load_index = INDEXES.get

@@ -1,6 +1,7 @@
 """Prepared TensorFlow Datasets. Nothing is downloaded, and only the frames that a clip needs are decoded."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -59,6 +60,9 @@ class TfdsRecord(Record):
             start,
             duration,
         )
+
+    def is_sound(self, path: str) -> bool:
+        return self.channels > 0
 
     def _feature(self, path: str) -> Any:
         return protos().Example.FromString(self.data(path)).features.feature[self.feature]
@@ -157,11 +161,13 @@ def _media_feature(
                 f"{option}."
             )
         if names and option != "audio":
-            return lambda *place: TfdsRecord(*place, names[0])
+            return functools.partial(TfdsRecord, feature=names[0])
         if names:
             feature = features[names[0]]
             channels = feature.shape[1] if len(feature.shape) > 1 else 1
-            return lambda *place: TfdsRecord(*place, names[0], channels, feature.sample_rate)
+            return functools.partial(
+                TfdsRecord, feature=names[0], channels=channels, sample_rate=feature.sample_rate
+            )
     raise UserError(
         f"{data.location} has no {' or '.join(READABLE[kind])} feature. It has: {listing(features, 20)}."
     )

@@ -1,0 +1,50 @@
+"""Generated videos that cost about as much to decode as web video does."""
+
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+NUM_FRAMES, FPS = 250, 25
+
+
+def texture(rng: np.random.Generator, height: int, width: int) -> Image.Image:
+    """Noise whose detail falls off with frequency, as a photograph's does, and whose colour is smoother."""
+    frequency = np.maximum(np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)), 2 / width)
+
+    def noise(falloff: float) -> np.ndarray:
+        spectrum = np.fft.rfft2(rng.normal(size=(height, width))) / frequency**falloff
+        field = np.fft.irfft2(spectrum, (height, width))
+        return (field - field.mean()) / field.std()
+
+    luma = 128 + 60 * np.tanh(1.5 * noise(1.25))
+    return Image.fromarray(
+        np.clip(luma[..., None] + 16 * np.stack([noise(1.8) for _ in range(3)], -1), 0, 255).astype(np.uint8)
+    )
+
+
+def write_footage(path: Path, seed: int, height: int, width: int) -> None:
+    """Ten seconds of a swaying camera and three turning objects, in x264's default H.264: long GOP, B-frames."""
+    rng = np.random.default_rng(seed)
+    scene, thing = (
+        texture(rng, 3 * height // 2, 3 * width // 2),
+        texture(rng, height // 3, height // 4).convert("RGBA"),
+    )
+    speeds, phases = rng.uniform(0.01, 0.04, (4, 3)), rng.uniform(0, 6, (4, 3))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=FPS, height=height, width=width)
+        for time in range(NUM_FRAMES):
+            (x, y, zoom), *things = 0.5 + 0.5 * np.sin(speeds * time + phases)
+            left, top, scale = x * width / 4, y * height / 4, 1 + zoom / 5
+            frame = scene.resize(
+                (width, height),
+                Image.Resampling.BILINEAR,
+                (left, top, left + scale * width, top + scale * height),
+            )
+            for x, y, turn in things:
+                turned = thing.rotate(90 * turn, Image.Resampling.BILINEAR, expand=True)
+                frame.paste(turned, (int(x * width * 0.8), int(y * height * 0.7)), turned)
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())
