@@ -25,7 +25,7 @@ def texture(rng: np.random.Generator, height: int, width: int) -> Image.Image:
 
 
 def write_footage(path: Path, seed: int, height: int, width: int) -> None:
-    """Ten seconds of a swaying camera and three turning objects, in x264's default H.264: long GOP, B-frames."""
+    """Ten seconds of a swaying camera and three turning objects, at x264's defaults: long GOP, B-frames."""
     rng = np.random.default_rng(seed)
     scene, thing = (
         texture(rng, 3 * height // 2, 3 * width // 2),

@@ -171,7 +171,8 @@ def pipeline_rate(folder: str, count: int, processes: bool, steps: int = 12) -> 
 
 def gil_share(options: argparse.Namespace, folder: Path, processes: bool) -> float:
     """The share of wall time that the training process holds the GIL while one worker loads, by py-spy."""
-    program = f"from benchmarks.loading import *; import sys\nfor steps in (1, 999): pipeline_rate({str(folder)!r}, 1, {processes}, steps); print(flush=True)"
+    call = f"pipeline_rate({str(folder)!r}, 1, {processes}, steps)"
+    program = f"from benchmarks.loading import *\nfor steps in (1, 999): {call}; print(flush=True)"
     with (
         subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as loader,
         tempfile.NamedTemporaryFile() as profile,
