@@ -1,85 +1,106 @@
-"""Attention for CPUs, in blocks of plain matrix products that stay in the cache.
+"""Attention for CPUs, in blocks of plain matrix products that stay in the cache."""
 
-Scores are laid out [keys, queries]. Then neither pass transposes them, and reductions run along whole rows.
-"""
-
+import functools
 import math
 
 import einops
 import jax
 import jax.numpy as jnp
 
-_BLOCK_SCORES = 1_300_000
-_VECTOR_LANES = 16  # A block of queries that is no multiple of this runs a quarter slower.
+_BLOCK_SCORES = 2_500_000
+_BACKWARD_SHARE = 2  # The backward pass holds this many arrays of scores, so its blocks are smaller.
+_VECTOR_LANES = 16  # Rows of scores that are no multiple of this run slower.
 
 
 def blockwise(
     query: jax.Array, key: jax.Array, value: jax.Array, *, max_scores: int = _BLOCK_SCORES
 ) -> jax.Array:
     """Takes [B, length, heads, d]. Holds about `max_scores` scores at a time, and none for the gradient."""
-    dtype = value.dtype  # The work is float32: XLA's CPU backend lacks some of the products in bfloat16.
-    query, key, value = (array.astype(jnp.float32) for array in (query, key, value))
     batch_size, num_queries, num_heads, head_size = query.shape
     head_scores, all_heads = num_queries * key.shape[1], batch_size * num_heads
     # Short sequences go several heads at a time, and long ones a block of queries at a time.
     group = max(
         size
-        for size in range(1, all_heads + 1)
-        if all_heads % size == 0 and (size == 1 or size * head_scores <= max_scores)
+        for size in range(1, max(1, min(all_heads, max_scores // head_scores)) + 1)
+        if all_heads % size == 0
     )
-    num_blocks = math.ceil(head_scores / max_scores)
-    query = jnp.pad(
-        query * head_size**-0.5, ((0, 0), (0, -num_queries % (num_blocks * _VECTOR_LANES)), (0, 0), (0, 0))
-    )
-    query, key, value = (
-        array.swapaxes(1, 2).reshape(-1, group, array.shape[1], array.shape[3])
+    leading = (-1, group) if group > 1 else (-1,)  # Plain matrices are faster than batches of one.
+    # In float32: XLA's CPU backend lacks some of the products in bfloat16.
+    groups = [
+        array.astype(jnp.float32).swapaxes(1, 2).reshape(*leading, array.shape[1], array.shape[3])
         for array in (query, key, value)
+    ]
+    num_blocks = math.ceil(head_scores / max_scores)
+    attended = jax.lax.map(
+        lambda heads: _attend(heads[0] * head_size**-0.5, heads[1], heads[2], num_blocks), groups
     )
-    query = einops.rearrange(query, "groups g (blocks n) d -> groups blocks g n d", blocks=num_blocks)
-    attended = jax.lax.map(lambda heads: _attend(*heads), (query, key, value))
-    attended = einops.rearrange(attended, "groups blocks g n d -> (groups g) (blocks n) d")
-    return einops.rearrange(attended[:, :num_queries], "(b h) n d -> b n h d", h=num_heads).astype(dtype)
+    return attended.reshape(batch_size, num_heads, num_queries, -1).swapaxes(1, 2).astype(value.dtype)
 
 
-@jax.custom_vjp
-def _attend(queries: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    """Scaled queries [blocks, heads, n, d] against key and value [heads, M, d]."""
-    return _forward(queries, key, value)[0]
+def _pad(array: jax.Array, multiple: int, mode: str = "constant") -> jax.Array:
+    return jnp.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -array.shape[-2] % multiple), (0, 0)], mode)
 
 
-def _forward(queries: jax.Array, key: jax.Array, value: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    # With a row of ones, the product with the values also sums the weights, which spares a pass over them.
-    values_and_ones = jnp.concatenate([value, jnp.ones_like(value[..., :1])], axis=-1).mT
+def _split(array: jax.Array, num_blocks: int, multiple: int) -> jax.Array:
+    """Pads [..., N, d] with zeros, and cuts it into [blocks, ..., n, d]."""
+    return einops.rearrange(
+        _pad(array, num_blocks * multiple), "... (blocks n) d -> blocks ... n d", blocks=num_blocks
+    )
 
-    def attend(query: jax.Array) -> tuple[jax.Array, jax.Array]:
-        scores = key @ query.mT
+
+def _join(blocks: jax.Array, length: int) -> jax.Array:
+    return einops.rearrange(blocks, "blocks ... n d -> ... (blocks n) d")[..., :length, :]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _attend(query: jax.Array, key: jax.Array, value: jax.Array, num_blocks: int) -> jax.Array:
+    """A scaled query [..., N, d] against key and value [..., M, d]."""
+    return _forward(query, key, value, num_blocks)[0]
+
+
+def _forward(
+    query: jax.Array, key: jax.Array, value: jax.Array, num_blocks: int
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    # Copies of the last key leave the highest score as it is. Taking their weights out of the total
+    # afterwards is faster than masking them.
+    transposed_key, padded_value = _pad(key, _VECTOR_LANES, "edge").mT, _pad(value, _VECTOR_LANES)
+    num_copies = padded_value.shape[-2] - value.shape[-2]
+
+    def attend(block: jax.Array) -> tuple[jax.Array, jax.Array]:
+        scores = block @ transposed_key
         # The select keeps XLA's CPU backend from fusing the maximum into the product, which slows both.
-        largest = jnp.nan_to_num(scores.max(-2, keepdims=True))
-        sums = values_and_ones @ jnp.exp(scores - largest)
-        weighted, total = sums[:, :-1], sums[:, -1:]
-        return (weighted / total).mT, largest + jnp.log(total)
+        highest = jnp.nan_to_num(scores.max(-1, keepdims=True))
+        weights = jnp.exp(scores - highest)
+        total = weights.sum(-1, keepdims=True) - num_copies * weights[..., -1:]
+        # Dividing after the product touches n x d numbers instead of n x M.
+        return weights @ padded_value / total, highest + jnp.log(total)
 
-    attended, log_totals = jax.lax.map(attend, queries)
-    return attended, (queries, key, value, attended, log_totals)
+    attended, log_total = (
+        _join(blocks, query.shape[-2]) for blocks in jax.lax.map(attend, _split(query, num_blocks, 1))
+    )
+    return attended, (query, key, value, attended, log_total)
 
 
-def _backward(saved: tuple[jax.Array, ...], gradients: jax.Array) -> tuple[jax.Array, ...]:
-    queries, key, value, attended, log_totals = saved
-    mean_gradients = jnp.sum(gradients * attended, -1)[..., None, :]
+def _backward(num_blocks: int, saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
+    """Scores are laid out [keys, queries] here, so that no product has to transpose them."""
+    query, key, value, attended, log_total = saved
     transposed_key = key.mT
 
     def add_block(
-        sums: tuple[jax.Array, jax.Array], block: tuple[jax.Array, ...]
+        sums: tuple[jax.Array, jax.Array], block: list[jax.Array]
     ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-        query, gradient, log_total, mean_gradient = block
-        weights = jnp.exp(key @ query.mT - log_total)
-        score_gradient = weights * (value @ gradient.mT - mean_gradient)
-        sums = (sums[0] + score_gradient @ query, sums[1] + weights @ gradient)
-        return sums, (transposed_key @ score_gradient).mT
+        query, gradient, log_total, mean_gradient = block  # A padded query has no gradient, and adds nothing.
+        weights = jnp.exp(key @ query.mT - log_total.mT)
+        score_gradient = weights * (value @ gradient.mT - mean_gradient.mT)
+        return (sums[0] + score_gradient @ query, sums[1] + weights @ gradient), (
+            transposed_key @ score_gradient
+        ).mT
 
-    zeros = (jnp.zeros(key.shape), jnp.zeros(value.shape))
-    sums, query_gradients = jax.lax.scan(add_block, zeros, (queries, gradients, log_totals, mean_gradients))
-    return query_gradients, *sums
+    count = num_blocks * _BACKWARD_SHARE if num_blocks > 1 else 1
+    rows = (query, gradient, log_total, jnp.sum(gradient * attended, -1, keepdims=True))
+    blocks = [_split(array, count, _VECTOR_LANES) for array in rows]
+    sums, query_gradient = jax.lax.scan(add_block, (jnp.zeros_like(key), jnp.zeros_like(value)), blocks)
+    return _join(query_gradient, query.shape[-2]), *sums
 
 
 _attend.defvjp(_forward, _backward)
