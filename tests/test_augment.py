@@ -94,3 +94,17 @@ def test_mixup_blends_clips_and_targets_alike():
     assert 0 < targets[0, 0] < 1
     assert_close(mixed[:, 0, 0, 0, 0], targets[:, 1], 1e-6)
     assert_close(targets.sum(-1), 1, 1e-6)
+
+
+def test_geometric_operations_move_every_frame_alike_and_fill_with_grey():
+    clip = jnp.float32(np.stack([FRAME[:, :40]] * 2))
+    turned, shifted = randaugment.rotate(clip, 3.0, KEY), randaugment.translate(1, clip, 0.56, KEY)
+    assert any(np.array_equal(turned, np.rot90(clip, turns, (1, 2))) for turns in (1, 3))
+    grey = np.full((2, 40, 10, 3), 128)
+    assert any(
+        np.array_equal(shifted, np.concatenate(parts, 2))
+        for parts in ([clip[:, :, 10:], grey], [grey, clip[:, :, :30]])
+    )
+    sheared = randaugment.shear(1, clip[:, :39], 1.0, KEY)
+    assert np.array_equal(sheared[:, 19], clip[:, 19])
+    assert any(np.array_equal(sheared[:, 29, 3:-3], clip[:, 29, start : start + 34]) for start in (0, 6))

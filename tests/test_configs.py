@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from vidjax import UserError
 from vidjax.checkpoints.description import Description
 from vidjax.config import flatten, load_config, read_config_file, shipped_configs, to_call
+from vidjax.training import sharding
 from vidjax.training.experiment import Experiment
+from vidjax.training.forward import jit_forward
 
 EVERY_CONFIG = [
     f"{name}:{variant}"
@@ -30,9 +32,9 @@ def test_every_config_builds_a_model_of_the_right_shape(name):
         experiment.inputs, experiment.backbone, experiment.task, ("turn left", "turn right", "open door")
     )
     learner = experiment.learner(description, num_examples=1000)
-    batch = jax.ShapeDtypeStruct((2, *description.inputs.shape), jnp.float32)
+    batch = jax.ShapeDtypeStruct((2, *learner.inputs.host_shape), learner.inputs.host_dtype)
     outputs = jax.eval_shape(
-        lambda weights, batch: description.blueprint.assemble(weights)(batch), learner.blueprint.shapes, batch
+        jit_forward(description, sharding.make_mesh(1), jnp.bfloat16), learner.blueprint.shapes, batch
     )
     chex.assert_shape(outputs, (2, len(learner.task.output_names)))
 

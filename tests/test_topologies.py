@@ -145,7 +145,9 @@ def test_the_train_step_lowers_for_64_tpus(name):
     learner, mesh = experiment.learner(description, 1000), sharding.abstract_mesh(64, fsdp=8)
     batch = {
         "inputs": jax.ShapeDtypeStruct(
-            (64, *learner.inputs.shape), learner.inputs.host_dtype, sharding=sharding.batch_sharding(mesh)
+            (64, *learner.inputs.host_shape),
+            learner.inputs.host_dtype,
+            sharding=sharding.batch_sharding(mesh),
         ),
         "targets": jax.ShapeDtypeStruct(
             (64, len(learner.task.output_names)), jnp.float32, sharding=sharding.batch_sharding(mesh)

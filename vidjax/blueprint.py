@@ -75,8 +75,13 @@ class Blueprint:
                     f"{name} has shape {array.shape}, but the model needs {self.shapes[name].shape}."
                 )
 
-    def assemble(self, weights: Mapping[str, Any], training_key: jax.Array | None = None) -> Any:
-        """The model around `weights`: in evaluation mode, or in training mode if given a key."""
+    def assemble(
+        self, weights: Mapping[str, Any], training_key: jax.Array | None = None, **attributes: Any
+    ) -> Any:
+        """The model around `weights`: in evaluation mode, or in training mode if given a key.
+
+        `attributes`, such as `remat` or `compute_dtype`, are set on every layer that has them.
+        """
         filled = []
         for index, (path, variable) in enumerate(nnx.to_flat_state(self._state)):
             # Layers that keep their own random streams, such as `nnx.Dropout`, are seeded afresh each step.
@@ -89,6 +94,7 @@ class Blueprint:
                 value = weights[_name(path)]
             filled.append((path, variable.replace(value)))
         model = nnx.merge(self._graph, nnx.from_flat_state(filled), copy=True)
+        model.set_attributes(**attributes, raise_if_not_found=False)
         if training_key is None:
             model.eval()
         else:

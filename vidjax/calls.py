@@ -9,7 +9,7 @@ from typing import Any
 
 from vidjax.errors import UserError
 
-PROJECT_PACKAGES = ("vidjax", "vivit_jax")
+PROJECT_PACKAGES = ("vidjax", "vivit_jax", "perceiver_jax")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,11 @@ class Call:
         return Call(self.factory, {**self.arguments, **arguments})
 
     def to_json(self) -> dict[str, Any]:
-        return {"class": public_name(self.factory), **self.arguments}
+        arguments = {
+            name: value.to_json() if isinstance(value, Call) else value
+            for name, value in self.arguments.items()
+        }
+        return {"class": public_name(self.factory), **arguments}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], kind: type, trusted: Collection[str]) -> "Call":
@@ -43,7 +47,16 @@ class Call:
             raise UserError(f"it needs the class {name}, which cannot be imported ({error}).") from error
         if not (inspect.isclass(factory) and issubclass(factory, kind)):
             raise UserError(f"it names {name} where a {kind.__name__} belongs.")
-        return cls(factory, {key: as_tuples(value) for key, value in stored.items() if key != "class"})
+
+        def read(value: Any) -> Any:
+            """A part's own parts, such as a Perceiver's modality, are of its kind."""
+            return (
+                cls.from_json(value, kind, trusted)
+                if isinstance(value, dict) and "class" in value
+                else as_tuples(value)
+            )
+
+        return cls(factory, {key: read(value) for key, value in stored.items() if key != "class"})
 
 
 def parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -15,6 +15,9 @@ from ml_collections import ConfigDict
 from vidjax.calls import Call, parameters
 from vidjax.errors import UserError, suggest
 
+# A config file's `VARIANTS`: for each name, the fields that it sets.
+Variants = dict[str, dict[str, object]]
+
 CONFIG_MODULE = "vidjax_config_file"
 # Arguments that follow from the data or from other fields, and so never stand in a config.
 _DERIVED = ("input_shape", "class_names", "rngs")
@@ -89,9 +92,7 @@ def override(config: ConfigDict, values: Mapping[str, object]) -> ConfigDict:
             value = value.copy_and_resolve_references()  # Variant tables are shared between loads.
         else:
             value = _validate(path, parameters(node.factory)[field], value)
-        with node.unlocked():
-            del node[field]
-            node[field] = value
+        node[field] = value
     return config
 
 

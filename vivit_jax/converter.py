@@ -8,6 +8,7 @@ from flax import nnx
 
 from vidjax.blueprint import Weights, weights_of
 from vidjax.calls import Call
+from vidjax.checkpoints.naming import under
 from vidjax.checkpoints.pretrained import Pretrained
 from vidjax.checkpoints.resize import KernelInit, extend_in_time, resize_grid
 from vidjax.errors import UserError, check_choice
@@ -15,7 +16,7 @@ from vivit_jax.factorised import AttentionOrder
 from vivit_jax.model import Embedding, Pooling, Variant, ViViT
 from vivit_jax.reading import read_source
 from vivit_jax.settings import settle
-from vivit_jax.source import ENCODER, KERNEL, TEMPORAL_ENCODER, under
+from vivit_jax.source import ENCODER, KERNEL, TEMPORAL_ENCODER
 
 EmbeddingInit = Literal[KernelInit, "random"]
 TemporalAttentionInit = Literal["zero_output", "copy"]

@@ -4,18 +4,9 @@ import re
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.ledger import Ledger
+from vidjax.checkpoints.naming import fuse, under
 from vidjax.errors import UserError
-from vivit_jax.source import (
-    ENCODER,
-    KERNEL,
-    TEMPORAL_ENCODER,
-    Source,
-    encoder_weights,
-    fuse,
-    is_square,
-    sizes_of,
-    under,
-)
+from vivit_jax.source import ENCODER, KERNEL, TEMPORAL_ENCODER, Source, encoder_weights, is_square, sizes_of
 
 # Where a training state keeps its weights, from the oldest form to the newest.
 _WEIGHT_PREFIXES = ("optimizer/target/params/", "optimizer/target/", "opt/target/", "params/", "")

@@ -3,14 +3,12 @@
 from ml_collections import ConfigDict
 
 from vidjax.augment import Augment
-from vidjax.config import bind, override
+from vidjax.config import Variants, bind, override
 from vidjax.data import VideoClips
 from vidjax.tasks import Classification
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 from vivit_jax import ViViT, convert
-
-Variants = dict[str, dict[str, object]]
 
 MODELS: Variants = {
     "spatio_temporal": {"backbone.variant": "spatio_temporal"},

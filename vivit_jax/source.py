@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from vidjax.blueprint import Weights
-from vidjax.data.clips import Rgb
+from vidjax.checkpoints.naming import stack_blocks, under
+from vidjax.data.pixels import Rgb
 
 KERNEL = "backbone/embedding/kernel"
 ENCODER, TEMPORAL_ENCODER = "backbone/encoder", "backbone/temporal_encoder"
@@ -49,25 +50,13 @@ def encoder_weights(
 ) -> Weights:
     """Names one encoder's tensors. `table` is [1, N, D], with the class token's row first."""
     table = table.reshape(-1, table.shape[-1])
-    weights = {f"blocks/stacked/{name}": np.stack([block[name] for block in blocks]) for name in blocks[0]}
+    weights = under("blocks", stack_blocks(blocks))
     if class_token is not None:
         weights["class_token"] = class_token.reshape(-1)
         weights["class_position"], table = (
             (table[0], table[1:]) if has_class_row else (np.zeros_like(table[0]), table)
         )
     return under(prefix, {"positions": table, **weights, **under("norm", norm)})
-
-
-def under(prefix: str, weights: Weights) -> Weights:
-    return {f"{prefix}/{name}": array for name, array in weights.items()}
-
-
-def fuse(projections: Sequence[Weights]) -> Weights:
-    """Lays the query, key and value projections side by side."""
-    return {
-        name: np.concatenate([projection[name] for projection in projections], axis=-1)
-        for name in projections[0]
-    }
 
 
 def sizes_of(weights: Weights) -> dict[str, int]:

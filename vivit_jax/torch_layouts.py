@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.containers import Container
 from vidjax.checkpoints.ledger import Ledger
+from vidjax.checkpoints.naming import class_names_of, fuse, gelu_form, torch_dense, torch_norm, under
 from vidjax.errors import UserError
 from vivit_jax.sizes import SIZES
-from vivit_jax.source import ENCODER, KERNEL, Source, encoder_weights, fuse, is_square, sizes_of, under
+from vivit_jax.source import ENCODER, KERNEL, Source, encoder_weights, is_square, sizes_of
 
 # Hugging Face's names, on disk and in memory, as timm's.
 _TO_TIMM = {
@@ -32,10 +32,6 @@ _TO_TIMM = {
     r"\.output\.dense": ".mlp.fc2",
     r"^layernorm\.": "norm.",
     r"^classifier\.": "head.",
-}
-_GELU_FORMS = {
-    **dict.fromkeys(("gelu", "gelu_python"), "erf"),
-    **dict.fromkeys(("gelu_fast", "gelu_new", "gelu_accurate", "gelu_pytorch_tanh", "gelu_tanh"), "tanh"),
 }
 # Other timm ViTs can have the very same tensors and another function, such as post-norm blocks.
 _PLAIN_TIMM = re.compile(
@@ -96,14 +92,14 @@ def read_torch_layout(ledger: Ledger, container: Container) -> Source:
         ledger.take("cls_token") if "cls_token" in ledger else None,
         table,
         [_block(ledger, f"blocks.{index}") for index in range(depth)],
-        _norm(ledger, "norm"),
+        torch_norm(ledger, "norm"),
         has_class_row=from_transformers or not only_patch_rows,
     )
     if grid:
         weights[f"{ENCODER}/positions"] = weights[f"{ENCODER}/positions"].reshape(*grid, -1)
     for ours, theirs in (("pre_logits", "pre_logits.fc"), ("head", "head")):
         if f"{theirs}.weight" in ledger:
-            weights |= under(ours, _dense(ledger, theirs))
+            weights |= under(ours, torch_dense(ledger, theirs))
 
     source = Source(ledger.source, weights, sizes_of(weights), is_image)
     if not is_image:
@@ -175,7 +171,7 @@ def _read_transformers_config(source: Source, config: dict[str, Any], preprocess
     # A field that a config leaves out has the library's default.
     source.settings |= {
         "num_heads": config.get("num_attention_heads", 12),
-        "gelu": _gelu_form(source, config["hidden_act"])
+        "gelu": gelu_form(source.name, config["hidden_act"])
         if "hidden_act" in config
         else source.guesses["gelu"],
         "norm_epsilon": config.get("layer_norm_eps", source.guesses["norm_epsilon"]),
@@ -212,28 +208,16 @@ def _read_timm_config(source: Source, config: dict[str, Any]) -> None:
     )
     source.settings |= {
         "num_heads": arguments.get("num_heads", size and size.num_heads),
-        "gelu": _gelu_form(source, arguments.get("act_layer", "gelu")),
+        "gelu": gelu_form(source.name, arguments.get("act_layer", "gelu")),
         "norm_epsilon": 1e-6,
     }
     source.mean, source.std = _rgb(data.get("mean", 0.5)), _rgb(data.get("std", 0.5))
     _name_classes(source, config.get("label_names") or [])
 
 
-def _gelu_form(source: Source, activation: str) -> str:
-    if activation not in _GELU_FORMS:
-        raise UserError(
-            f"The checkpoint {source.name} uses the activation {activation}, and ViViT has only GELU."
-        )
-    return _GELU_FORMS[activation]
-
-
 def _name_classes(source: Source, names: Sequence[str | None]) -> None:
-    """A name that stands twice, as "crane" does in ImageNet, gets its index added."""
-    if names and all(names) and len(names) == len(source.weights.get("head/bias", ())):
-        counts = Counter(names)
-        source.class_names = tuple(
-            f"{name} ({index})" if counts[name] > 1 else str(name) for index, name in enumerate(names)
-        )
+    if len(names) == len(source.weights.get("head/bias", ())):
+        source.class_names = class_names_of(names)
 
 
 def _rgb(values: Any, scale: float = 1.0) -> tuple[float, float, float]:
@@ -243,22 +227,17 @@ def _rgb(values: Any, scale: float = 1.0) -> tuple[float, float, float]:
 
 def _block(ledger: Ledger, block: str) -> Weights:
     if f"{block}.attn.query.weight" in ledger:
-        qkv = fuse([_dense(ledger, f"{block}.attn.{part}") for part in ("query", "key", "value")])
+        qkv = fuse([torch_dense(ledger, f"{block}.attn.{part}") for part in ("query", "key", "value")])
     else:
-        qkv = _dense(ledger, f"{block}.attn.qkv")
+        qkv = torch_dense(ledger, f"{block}.attn.qkv")
     return {
-        **under("attention/norm", _norm(ledger, f"{block}.norm1")),
+        **under("attention/norm", torch_norm(ledger, f"{block}.norm1")),
         **under("attention/qkv", qkv),
-        **under("attention/out", _dense(ledger, f"{block}.attn.proj")),
-        **under("mlp/norm", _norm(ledger, f"{block}.norm2")),
-        **under("mlp/hidden", _dense(ledger, f"{block}.mlp.fc1")),
-        **under("mlp/out", _dense(ledger, f"{block}.mlp.fc2")),
+        **under("attention/out", torch_dense(ledger, f"{block}.attn.proj")),
+        **under("mlp/norm", torch_norm(ledger, f"{block}.norm2")),
+        **under("mlp/hidden", torch_dense(ledger, f"{block}.mlp.fc1")),
+        **under("mlp/out", torch_dense(ledger, f"{block}.mlp.fc2")),
     }
-
-
-def _dense(ledger: Ledger, name: str) -> Weights:
-    kernel = ledger.take(f"{name}.weight")
-    return {"kernel": kernel.T, "bias": ledger.take(f"{name}.bias")}
 
 
 def _add_zero_qkv_biases(ledger: Ledger) -> None:
@@ -267,7 +246,3 @@ def _add_zero_qkv_biases(ledger: Ledger) -> None:
     if not ledger.find(rf"{projection}\.bias"):
         for match in ledger.find(rf"{projection}\.weight"):
             ledger.remaining[f"{match[1]}.bias"] = np.zeros(len(ledger.remaining[match[0]]), np.float32)
-
-
-def _norm(ledger: Ledger, name: str) -> Weights:
-    return {"scale": ledger.take(f"{name}.weight"), "bias": ledger.take(f"{name}.bias")}

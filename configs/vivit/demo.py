@@ -7,13 +7,13 @@ vidjax train --config vivit/demo --data motion --workdir runs/demo
 from ml_collections import ConfigDict
 
 from vidjax.augment import Augment
-from vidjax.config import bind
+from vidjax.config import Variants, bind
 from vidjax.data import VideoClips
 from vidjax.tasks import Classification
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 from vivit_jax import ViViT
-from vivit_jax.recipe import MODELS, Variants
+from vivit_jax.recipe import MODELS
 
 VARIANTS: Variants = MODELS
 

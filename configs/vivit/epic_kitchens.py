@@ -8,13 +8,12 @@ is 44.0 for actions, 66.4 for verbs and 56.8 for nouns. It has not been reproduc
 
 from ml_collections import ConfigDict
 
-from vidjax.config import bind
+from vidjax.config import Variants, bind
 from vidjax.tasks import VerbNounClassification
 from vivit_jax.recipe import (
     IMAGENET_21K_VITS,
     MODELS,
     SIZES,
-    Variants,
     paper_recipe,
     small_dataset_regularisers,
 )

@@ -10,13 +10,13 @@ or ViViT.
 from ml_collections import ConfigDict
 
 from vidjax.augment import Augment
-from vidjax.config import bind
+from vidjax.config import Variants, bind
 from vidjax.data import VideoClips
 from vidjax.tasks import Classification, MultiLabelClassification
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 from vivit_jax import ViViT, convert
-from vivit_jax.recipe import IMAGENET_21K_VITS, MODELS, Variants
+from vivit_jax.recipe import IMAGENET_21K_VITS, MODELS
 
 _SIZES: Variants = {
     "Ti": {"init.source": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"},

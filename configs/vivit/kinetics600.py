@@ -7,8 +7,8 @@ The paper's top-1 is 82.9. It has not been reproduced here.
 
 from ml_collections import ConfigDict
 
-from vidjax.config import load_config
-from vivit_jax.recipe import SIZES_FROM_IMAGENET, Variants
+from vidjax.config import Variants, load_config
+from vivit_jax.recipe import SIZES_FROM_IMAGENET
 
 VARIANTS: Variants = {**SIZES_FROM_IMAGENET, "frames_128": {"inputs.num_frames": 128, "inputs.num_clips": 1}}
 

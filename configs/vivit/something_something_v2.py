@@ -9,7 +9,8 @@ reproduced here.
 
 from ml_collections import ConfigDict
 
-from vivit_jax.recipe import MODELS, SIZES, Variants, paper_recipe, small_dataset_regularisers
+from vidjax.config import Variants
+from vivit_jax.recipe import MODELS, SIZES, paper_recipe, small_dataset_regularisers
 
 VARIANTS: Variants = {
     **{name: {"backbone.temporal_depth": None, **model} for name, model in MODELS.items()},

@@ -1,4 +1,4 @@
-"""RandAugment as the official ViViT uses it: no geometric operations, and statistics over the whole clip.
+"""RandAugment with statistics over the whole clip. The official ViViT uses no geometric operations.
 
 Each operation maps (clip, level, key) to a clip [T, H, W, 3] of whole numbers from 0 to 255, held as floats.
 The level is the magnitude divided by 10.
@@ -7,6 +7,7 @@ The level is the magnitude divided by 10.
 import functools
 from collections.abc import Callable
 
+import dm_pix
 import jax
 import jax.numpy as jnp
 
@@ -83,6 +84,35 @@ def cutout(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
     return jnp.where((rows[:, None] & columns)[..., None], 128, clip)
 
 
+def rotate(clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    angle = jnp.deg2rad(30 * level) * jax.random.rademacher(key, ())
+    return _warp(
+        clip, jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]]), jnp.zeros(2)
+    )
+
+
+def shear(axis: int, clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    return _warp(
+        clip, jnp.eye(2).at[axis, 1 - axis].set(0.3 * level * jax.random.rademacher(key, ())), jnp.zeros(2)
+    )
+
+
+def translate(axis: int, clip: jax.Array, level: float, key: jax.Array) -> jax.Array:
+    """By 100 pixels in 224 at magnitude 10."""
+    pixels = round(100 / 224 * level * clip.shape[1 + axis]) * jax.random.rademacher(key, ())
+    return _warp(clip, jnp.eye(2), jnp.zeros(2).at[axis].set(pixels))
+
+
+def _warp(clip: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
+    """Reads each (row, column) from where `matrix` and `shift` take it, about the centre. Outside is grey."""
+    centre = (jnp.array(clip.shape[1:3]) - 1) / 2
+    offset = jnp.append(centre + shift - (matrix * centre).sum(-1), 0)
+    whole = jnp.eye(3).at[:2, :2].set(matrix)
+    return jax.vmap(
+        lambda frame: dm_pix.affine_transform(frame, whole, offset=offset, order=0, mode="constant", cval=128)
+    )(clip)
+
+
 def _enhance(degenerate: jax.Array, clip: jax.Array, level: float) -> jax.Array:
     return jnp.floor(jnp.clip(degenerate + (1.8 * level + 0.1) * (clip - degenerate), 0, 255))
 
@@ -101,18 +131,25 @@ OPERATIONS: tuple[Operation, ...] = (
     sharpness,
     cutout,
 )
+GEOMETRIC_OPERATIONS: tuple[Operation, ...] = (
+    rotate,
+    *(functools.partial(operation, axis) for operation in (shear, translate) for axis in (0, 1)),
+)
 
 
-def randaugment(key: jax.Array, clip: jax.Array, num_operations: int, magnitude: float) -> jax.Array:
+def randaugment(
+    key: jax.Array, clip: jax.Array, num_operations: int, magnitude: float, geometric: bool = False
+) -> jax.Array:
     """Applies operations drawn with replacement to one clip in [0, 1]."""
+    operations = OPERATIONS + (GEOMETRIC_OPERATIONS if geometric else ())
 
     def call(operation: Operation, clip: jax.Array, key: jax.Array) -> jax.Array:
         return operation(clip, magnitude / 10, key)
 
     def apply_one(clip: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
         choice_key, operation_key = jax.random.split(key)
-        choice = jax.random.randint(choice_key, (), 0, len(OPERATIONS))
-        branches = [functools.partial(call, operation) for operation in OPERATIONS]
+        choice = jax.random.randint(choice_key, (), 0, len(operations))
+        branches = [functools.partial(call, operation) for operation in operations]
         return jax.lax.switch(choice, branches, clip, operation_key), None
 
     return jax.lax.scan(apply_one, jnp.round(clip * 255), jax.random.split(key, num_operations))[0] / 255

@@ -10,7 +10,7 @@ from flax import nnx
 from vidjax.blueprint import Blueprint, Weights
 from vidjax.calls import Call, parameters
 from vidjax.checkpoints.description import Description, Features
-from vidjax.data.clips import Rgb
+from vidjax.data.pixels import Rgb
 from vidjax.errors import UserError, listing
 from vidjax.tasks import Classifier
 

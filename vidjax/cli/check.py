@@ -38,7 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
     dataset = open_dataset(options.read_data(arguments), None if inputs.kind == "video" else inputs.kind)
     fps = getattr(inputs, "source_fps", None) or getattr(inputs, "fps", 25.0)
     report = check(
-        dataset, options.read_workers(arguments), clip_seconds=inputs.seconds, fps=fps, quick=arguments.quick
+        dataset,
+        options.read_workers(arguments),
+        clip_seconds=getattr(inputs, "seconds", 0),
+        fps=fps,
+        quick=arguments.quick,
     )
     _print_counts(report, dataset.class_names)
     _print_findings(report)

@@ -4,9 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from vidjax.data.clips import VideoClips
+from vidjax.data.clips_with_sound import ClipsWithSound
 from vidjax.data.examples import Dataset, Example
+from vidjax.data.images import Images
 from vidjax.data.inputs import Inputs
 from vidjax.data.location import Data
+from vidjax.data.point_clouds import PointClouds
 from vidjax.data.waveforms import Waveforms
 from vidjax.errors import MediaError
 
@@ -14,11 +17,14 @@ if TYPE_CHECKING:
     from vidjax.data.media import read_audio, read_video
 
 __all__ = [
+    "ClipsWithSound",
     "Data",
     "Dataset",
     "Example",
+    "Images",
     "Inputs",
     "MediaError",
+    "PointClouds",
     "VideoClips",
     "Waveforms",
     "read_audio",

@@ -15,6 +15,7 @@ from etils import epath
 
 from vidjax.console import progress_bar
 from vidjax.data.examples import MEDIA_FILE, Dataset, Example
+from vidjax.data.point_clouds import PointClouds
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
 
@@ -23,7 +24,7 @@ _AUDIO_RATE = 8000
 
 
 class Facts(NamedTuple):
-    """Of one file. Sound has no size or rate, and a still picture no rate."""
+    """Of one file. Sound has no size or rate, a still picture no rate, and a cloud lasts for ever."""
 
     content: str
     duration: float
@@ -88,7 +89,7 @@ def check(
             report.sizes.update([f"{facts.size[1]}x{facts.size[0]}"] if facts.size else [])
             report.frame_rates.update([f"{facts.fps:.4g}"] if facts.fps else [])
             rotated += [f"{file.path}: {facts.rotation} degrees"] if facts.rotation else []
-            for _, example in uses:
+            for _, example in uses if math.isfinite(facts.duration) else ():
                 try:
                     report.seconds.append(seconds := example.span(facts.duration)[1])
                 except MediaError as error:
@@ -106,7 +107,10 @@ def check(
 
 
 def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
-    if file.storage.is_sound(file.path):
+    if file.storage.kind(file.path) == "points":
+        PointClouds().views(file)
+        facts = Facts("", math.inf)
+    elif file.storage.kind(file.path) == "audio":
         facts = Facts("", len(file.storage.audio(file.path, _AUDIO_RATE, 0.0, None)) / _AUDIO_RATE)
     else:
         with contextlib.closing(file.storage.footage(file.path, fps)) as video:

@@ -1,15 +1,13 @@
 """The one preprocessing path: what turns a file into a model's input, in training and after it."""
 
 import abc
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from vidjax.data.examples import Example
 from vidjax.data.kinds import Kind
-
-if TYPE_CHECKING:
-    import jax
+from vidjax.errors import UserError
 
 
 class Inputs(abc.ABC):
@@ -20,8 +18,13 @@ class Inputs(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one sample, which is the backbone's `input_shape`."""
+    def shape(self) -> Any:
+        """The backbone's `input_shape`: that of one example, or a dictionary of them."""
+
+    @property
+    def host_shape(self) -> tuple[int, ...]:
+        """The shape of one sample, as the host loads it."""
+        return self.shape
 
     @property
     @abc.abstractmethod
@@ -36,10 +39,19 @@ class Inputs(abc.ABC):
     def views(self, example: Example) -> np.ndarray:
         """On the host: the fixed samples [views, ...] for evaluation and prediction."""
 
-    @abc.abstractmethod
-    def to_float(self, batch: "jax.Array") -> "jax.Array":
+    def to_float(self, batch: Any) -> Any:
         """On the device: the values that augmentation works on, which for pixels is RGB in [0, 1]."""
+        return batch
 
-    @abc.abstractmethod
-    def normalise(self, batch: "jax.Array") -> "jax.Array":
-        """On the device, after augmentation: the range that the model was trained on."""
+    def normalise(self, batch: Any, dtype: Any) -> Any:
+        """On the device, after augmentation: the model's input, in `dtype` if that is precise enough."""
+        return batch
+
+    def draw(self, values: Any) -> np.ndarray:
+        """For `vidjax preview`: one example of `to_float` as pictures [frames, H, W, 3] in [0, 1]."""
+        raise UserError(f"{type(self).__name__} does not define draw(), so it cannot be previewed.")
+
+    def _check_positive(self, *fields: str) -> None:
+        for field in fields:
+            if (value := getattr(self, field)) is not None and np.min(value) <= 0:
+                raise UserError(f"inputs.{field} must be positive, not {value}.")

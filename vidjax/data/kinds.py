@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal["video", "image", "audio"]
+Kind = Literal["video", "image", "audio", "points"]
 
 
 def _suffixes(names: str) -> frozenset[str]:
@@ -16,15 +16,17 @@ SUFFIXES: dict[Kind, frozenset[str]] = {
     ),
     "image": _suffixes("bmp jpeg jpg pgm png ppm tif tiff webp"),
     "audio": _suffixes("aac aif aiff amr au caf flac m4a mka mp3 oga ogg opus wav wma"),
+    "points": _suffixes("npy obj off ply pts stl txt xyz"),
 }
-ANY_SUFFIX = frozenset().union(*SUFFIXES.values())
+ANY_SUFFIX = frozenset().union(*SUFFIXES.values()) - {".txt"}  # That is more often a list than a cloud.
 
 # The files that serve a model of each kind, best first. A picture is a video of one frame.
 READABLE: dict[Kind | None, tuple[Kind, ...]] = {
     "video": ("video", "image"),
     "image": ("image",),
     "audio": ("audio", "video"),
-    None: ("video", "image", "audio"),
+    "points": ("points",),
+    None: ("video", "image", "audio", "points"),
 }
 
 

@@ -48,7 +48,7 @@ def training_batches(
         except Exception as error:
             errors.append(error)
             return (
-                np.zeros(stream.inputs.shape, stream.inputs.host_dtype),
+                np.zeros(stream.inputs.host_shape, stream.inputs.host_dtype),
                 blank_target,
                 "[]",
                 errors.index(error),

@@ -55,7 +55,11 @@ def random_box(
         min(side, max(1, round(side * kept / (resized_side * rng.uniform(*jitter)))))
         for side, resized_side, kept in zip(frame, resized, crop, strict=True)
     )
-    return int(rng.integers(frame[0] - height + 1)), int(rng.integers(frame[1] - width + 1)), height, width
+    return place_box(frame, (height, width), rng)
+
+
+def place_box(frame: Size, size: Size, rng: np.random.Generator) -> Box:
+    return int(rng.integers(frame[0] - size[0] + 1)), int(rng.integers(frame[1] - size[1] + 1)), *size
 
 
 def spread_corners(resized: Size, crop: Size, num_crops: int) -> list[tuple[int, int]]:

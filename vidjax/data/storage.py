@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from etils import epath
 
-from vidjax.data.kinds import SUFFIXES, suffix_of
+from vidjax.data.kinds import SUFFIXES, Kind, suffix_of
 from vidjax.data.names import digest, is_clutter, natural_order
 from vidjax.data.sampling import Box, Size
 from vidjax.errors import MediaError, listing
@@ -42,8 +42,13 @@ class Storage:
         """`fps` is for frames that have no timestamps."""
         if epath.Path(path).is_dir():
             return FrameFolder().footage(path, fps)
+        from vidjax.data.frames import Frames
         from vidjax.data.media import Video
 
+        if suffix_of(path) in SUFFIXES["image"] and epath.Path(path).is_file():
+            with naming(path):
+                data = epath.Path(path).read_bytes()
+            return Frames(path, 1, lambda _: data, fps)  # `Video` would decode it once more, for its index.
         return Video(path)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
@@ -52,9 +57,22 @@ class Storage:
 
         return read_audio(path, sample_rate=sample_rate, start=start, duration=duration)
 
-    def is_sound(self, path: str) -> bool:
-        """Whether the example is sound alone."""
-        return suffix_of(path) in SUFFIXES["audio"]
+    def points(self, path: str) -> np.ndarray:
+        """float32 [M, 3]."""
+        from vidjax.data.point_files import read_points
+
+        with naming(path):
+            return read_points(path)
+
+    def kind(self, path: str) -> Kind:
+        """Sound or points for an example that is only that, and otherwise video."""
+        return (
+            "audio"
+            if suffix_of(path) in SUFFIXES["audio"]
+            else "points"
+            if suffix_of(path) in SUFFIXES["points"]
+            else "video"
+        )
 
     def content(self, path: str) -> Iterator[bytes]:
         """The stored bytes, in pieces, for finding duplicates."""

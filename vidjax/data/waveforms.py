@@ -1,17 +1,13 @@
 """Windows of sound as a model's input."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.inputs import Inputs
-from vidjax.errors import MediaError, UserError
-
-if TYPE_CHECKING:
-    import jax
+from vidjax.errors import MediaError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,8 +26,7 @@ class Waveforms(Inputs):
     host_dtype = np.float32
 
     def __post_init__(self) -> None:
-        if min(self.shape[0], self.sample_rate, self.num_clips) < 1:
-            raise UserError("inputs.seconds, inputs.sample_rate and inputs.num_clips must be positive.")
+        self._check_positive("seconds", "sample_rate", "num_clips", "shape")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,11 +46,8 @@ class Waveforms(Inputs):
         starts = sampling.spread_starts(len(sound), self.shape[0], 1, self.num_clips)
         return np.stack([sound[start : start + self.shape[0], None] for start in starts])
 
-    def to_float(self, batch: "jax.Array") -> "jax.Array":
-        return batch
-
-    def normalise(self, batch: "jax.Array") -> "jax.Array":
-        return batch
+    def draw(self, values: np.ndarray) -> np.ndarray:
+        return draw_waveform(values[:, 0], 96, 768)[None]
 
     def _read(self, example: Example) -> np.ndarray:
         """The whole example, at least one window long."""
@@ -65,4 +57,16 @@ class Waveforms(Inputs):
         )
         if not len(sound):
             raise MediaError(f"{example.path}: no sound from {start:g} s on")
+        if not np.isfinite(sound).all():
+            raise MediaError(f"{example.path}: some samples are not finite")
         return np.pad(sound, (0, max(0, self.shape[0] - len(sound))))
+
+
+def draw_waveform(sound: np.ndarray, height: int, width: int) -> np.ndarray:
+    """[height, width, 3]: the lowest and highest sample in each column, scaled to the loudest."""
+    edges, sound = np.arange(width) * len(sound) // width, sound / (np.abs(sound).max() or 1)
+    levels = np.linspace(1, -1, height)[:, None]
+    inside = (np.minimum.reduceat(sound, edges) - 1 / height <= levels) & (
+        levels <= np.maximum.reduceat(sound, edges) + 1 / height
+    )
+    return np.where(inside[..., None], (0.1, 0.3, 0.7), 0.93)

@@ -43,7 +43,10 @@ def activation_bytes(learner: Learner) -> int:
 
 
 def _arguments(learner: Learner, batch_size: int) -> tuple[Any, ...]:
-    inputs = jax.ShapeDtypeStruct((batch_size, *learner.inputs.shape), learner.dtype)
+    loaded = jax.ShapeDtypeStruct((batch_size, *learner.inputs.host_shape), learner.inputs.host_dtype)
+    inputs = jax.eval_shape(
+        lambda batch: learner.inputs.normalise(learner.inputs.to_float(batch), learner.dtype), loaded
+    )
     targets = jax.ShapeDtypeStruct((batch_size, len(learner.task.output_names)), jnp.float32)
     return (
         *learner.freezing.split(learner.blueprint.shapes),

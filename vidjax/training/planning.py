@@ -70,7 +70,9 @@ class Planner:
             "gradients": held(self.learner.freezing.split(state.weights)[0])
             * (1 + (layout.accumulation_steps > 1)),
             "activations": activations * on_device / layout.accumulation_steps,
-            "batch": on_device * math.prod(self.learner.inputs.shape) * (1 + 4),  # As loaded, and as floats.
+            "batch": on_device
+            * math.prod(self.learner.inputs.host_shape)
+            * (1 + 4),  # As loaded, and as floats.
         }
 
     def fits(self, layout: Layout) -> bool:

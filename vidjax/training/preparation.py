@@ -38,13 +38,12 @@ class Job:
 
 def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
     experiment.check_batch(jax.device_count())
-    parts = (experiment.inputs, experiment.backbone, experiment.task)
-    for part in parts:
-        if part.factory.__module__ == CONFIG_MODULE:
+    factories = {field: str(name) for field, name in experiment.fields().items() if field.endswith("factory")}
+    for field, name in factories.items():
+        if name.startswith(CONFIG_MODULE) and field.startswith(("inputs.", "backbone.", "task.")):
             raise UserError(
-                f"{part.factory.__name__} is defined in the config file, so the trained model could not be "
-                "loaded "
-                f"again. Move it to a module beside the config, and import it."
+                f"{name.rpartition('.')[2]} is defined in the config file, so the trained model could not be "
+                "loaded again. Move it to a module beside the config, and import it."
             )
     dataset = open_dataset(data, experiment.inputs.build().kind)
     train, validation = dataset.train_and_validation()
@@ -60,7 +59,7 @@ def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
     pretrained: Weights = {}
     if run.steps():
         # The run describes its own model, so the checkpoint that it started from is not needed again.
-        trusted = [part.to_json()["class"].rpartition(".")[0] for part in parts]
+        trusted = [name.rpartition(".")[0] for name in factories.values()]
         description = Description.from_json(run.read()["model"], trusted)
     else:
         description, pretrained = experiment.starting_point(dataset.class_names)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,15 +29,16 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
         raise UserError(
             "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
         )
-    if inputs.kind != "video":
-        raise UserError(f"preview draws video, and this config's inputs are {inputs.kind}.")
     dataset = open_dataset(data, inputs.kind)
     clips, captions = (
         _training_batch(experiment, inputs, dataset, step)
         if split == "train"
         else _views(inputs, dataset, split, count)
     )
-    pixels = np.round(np.clip(clips[:count], 0, 1) * 255).astype(np.uint8)
+    drawn = [
+        inputs.draw(jax.tree.map(operator.itemgetter(row), clips)) for row in range(min(count, len(captions)))
+    ]
+    pixels = np.round(np.clip(drawn, 0, 1) * 255).astype(np.uint8)
     zoom = math.ceil(_MIN_SIDE / min(pixels.shape[2:4]))  # Whole pixels, so that nothing is smoothed.
     pixels = pixels.repeat(zoom, axis=2).repeat(zoom, axis=3)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +49,7 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
             save_all=True,
             append_images=rest,
             loop=0,
-            duration=max(20, 1000 * inputs.seconds / len(pixels[0])),
+            duration=max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0])),
         )
     else:
         shown = pixels[:, :: math.ceil(pixels.shape[1] / _MAX_COLUMNS)]
@@ -115,7 +117,7 @@ def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[np
             f"{' + '.join(example.labels) or 'no label'}  ({example.file_name}, view {view + 1})"
             for view in range(len(result))
         ]
-    return np.asarray(inputs.to_float(jax.numpy.stack(views[:count]))), captions
+    return jax.device_get(inputs.to_float(jax.numpy.stack(views[:count]))), captions
 
 
 def _sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:

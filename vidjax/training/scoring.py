@@ -82,7 +82,7 @@ class Scorer:
                 break
             each_batch()
             batch: np.ndarray = np.zeros(
-                (self._host_batch_size, *self._inputs.shape), self._inputs.host_dtype
+                (self._host_batch_size, *self._inputs.host_shape), self._inputs.host_dtype
             )
             if rows:
                 np.stack(rows, out=batch[: len(rows)])
@@ -102,7 +102,7 @@ class Scorer:
 
     def _default_batch_size(self) -> int:
         """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""
-        values, num_views = math.prod(self._inputs.shape), self._inputs.num_views
+        values, num_views = math.prod(self._inputs.host_shape), self._inputs.num_views
         if jax.default_backend() != "cpu":
             return min(max(1, _ACCELERATOR_BATCH_VALUES // values), 64)
         fitting = range(1, max(1, _CPU_BATCH_VALUES // values) + 1)

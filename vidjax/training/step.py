@@ -109,8 +109,13 @@ class Learner:
     ) -> tuple[jax.Array, tuple[Weights, Metrics]]:
         """The loss, with `others` as the forward pass leaves them and the metrics."""
         streams_key, loss_key = jax.random.split(key)
-        model = self.blueprint.assemble(trainable | others, training_key=streams_key)
-        model.set_attributes(remat=self.remat, scan_layers=self.scan_layers, raise_if_not_found=False)
+        model = self.blueprint.assemble(
+            trainable | others,
+            streams_key,
+            remat=self.remat,
+            scan_layers=self.scan_layers,
+            compute_dtype=self.dtype,
+        )
         loss, metrics = self.task.loss(model, inputs, targets, loss_key)
         updated = weights_of(model)
         return loss, ({name: updated[name] for name in others}, {"loss": loss, **metrics})
@@ -124,7 +129,7 @@ class Learner:
 
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         inputs, targets = augmented(batch, self.inputs, self.augment, self.seed, state.step)
-        inputs = constrain_batch(self.inputs.normalise(inputs).astype(self.dtype))
+        inputs = jax.tree.map(constrain_batch, self.inputs.normalise(inputs, self.dtype))
         trainable, others = self.freezing.split(state.weights)
         model_key = _step_key(self.seed, state.step, _MODEL)
         gradients, others, metrics = self._accumulate(trainable, others, inputs, targets, model_key)
@@ -151,15 +156,15 @@ class Learner:
         ) -> tuple[tuple[Weights, Weights], Metrics]:
             total, others = carry
             gradients, others, metrics = self._gradients(
-                trainable, others, constrain_batch(part[0]), *part[1:]
+                trainable, others, jax.tree.map(constrain_batch, part[0]), *part[1:]
             )
             return (optax.tree.add_scale(total, 1 / count, gradients), others), metrics
 
         # Taking every `count`-th row leaves each example on the device that holds it.
-        parts = [
-            einops.rearrange(array, "(b parts) ... -> parts b ...", parts=count)
-            for array in (inputs, targets)
-        ]
+        parts = jax.tree.map(
+            lambda array: einops.rearrange(array, "(b parts) ... -> parts b ...", parts=count),
+            (inputs, targets),
+        )
         start = (optax.tree.zeros_like(trainable), others)
         (gradients, others), metrics = jax.lax.scan(add, start, (*parts, jax.random.split(key, count)))
         return gradients, others, jax.tree.map(jnp.mean, metrics)

@@ -6,7 +6,7 @@ from collections import Counter
 from etils import epath
 
 from vidjax.data.examples import Dataset, Example
-from vidjax.data.kinds import READABLE, SUFFIXES, Kind, suffix_of
+from vidjax.data.kinds import ANY_SUFFIX, READABLE, SUFFIXES, Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name
 from vidjax.data.sources.rows import Row, assemble, class_table
@@ -27,6 +27,16 @@ def find_files(folder: epath.Path, kind: Kind) -> list[str]:
 
 def read_folders(root: epath.Path, data: Data, kind: Kind | None) -> Dataset:
     files, found = _media_below(root, "image" if data.format in ("images", "frames") else kind)
+    # ModelNet puts the split below the class. From here on, those two are exchanged.
+    is_split_inside = (
+        all(len(parts) > 2 and split_name(parts[1]) in SPLIT_SPELLINGS for parts in files if len(parts) > 1)
+        and len({parts[0] for parts in files}) > 1
+    )
+
+    def exchanged(parts: Parts) -> Parts:
+        return (parts[1], parts[0], *parts[2:]) if is_split_inside and len(parts) > 2 else parts
+
+    files = list(map(exchanged, files))
     split_folders = _split_folders(root, files)
     if found == "image" and kind != "image" and data.format != "images":
         below_a_class = 3 + bool(split_folders)
@@ -41,10 +51,11 @@ def read_folders(root: epath.Path, data: Data, kind: Kind | None) -> Dataset:
     rows, outside = [], []
     for parts in files:
         split, inner = (split_folders.get(parts[0]), parts[1:]) if split_folders else (UNSPLIT, parts)
+        path = join(root, *exchanged(parts))
         if split is None:
-            outside.append(join(root, *parts))
+            outside.append(path)
         else:
-            rows.append(Row(join(root, *parts), split, Example(join(root, *parts), inner[:-1][:1])))
+            rows.append(Row(path, split, Example(path, inner[:-1][:1])))
     labelled_splits = {row.split for row in rows if row.example.labels}
     outside += [row.where for row in rows if row.split in labelled_splits and not row.example.labels]
     if outside:
@@ -77,8 +88,13 @@ def _split_folders(root: epath.Path, files: list[Parts]) -> dict[str, str]:
 def _media_below(root: epath.Path, kind: Kind | None) -> tuple[list[Parts], Kind]:
     """The files of the best kind that fills most folders, so neither thumbnails nor a stray GIF decide."""
     files = list(walk(root))
+    # A text file is a cloud only if that is asked for, and nothing else here is one.
+    if kind != "points" or any(suffix_of(parts[-1]) in SUFFIXES["points"] & ANY_SUFFIX for parts in files):
+        usable = [parts for parts in files if suffix_of(parts[-1]) in ANY_SUFFIX]
+    else:
+        usable = files
     by_kind = {
-        option: [parts for parts in files if suffix_of(parts[-1]) in SUFFIXES[option]]
+        option: [parts for parts in usable if suffix_of(parts[-1]) in SUFFIXES[option]]
         for option in READABLE[kind]
     }
     depth = 2 if any(split_name(parts[0]) in SPLIT_SPELLINGS for parts in files) else 1
@@ -91,9 +107,8 @@ def _media_below(root: epath.Path, kind: Kind | None) -> tuple[list[Parts], Kind
         for parts in files
         if len(parts) > 1 or not by_kind[chosen]
     )
-    others = listing(
-        f"{count} {suffix}" for suffix, count in suffixes.most_common() if suffix not in SUFFIXES[chosen]
-    )
+    taken = {suffix_of(parts[-1]) for parts in by_kind[chosen]}
+    others = listing(f"{count} {suffix}" for suffix, count in suffixes.most_common() if suffix not in taken)
     if not by_kind[chosen]:
         raise UserError(
             f"{root} holds no {' or '.join(READABLE[kind])} files."

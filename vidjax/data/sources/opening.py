@@ -8,7 +8,7 @@ from etils import epath
 from vidjax.data.examples import Dataset
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
 from vidjax.data.location import Data
-from vidjax.data.sources import annotations, dmvr, prepared, tfds
+from vidjax.data.sources import annotations, dmvr, modelnet, prepared, tfds
 from vidjax.data.sources.folders import read_folders
 from vidjax.errors import UserError
 
@@ -36,6 +36,8 @@ def _read(data: Data, kind: Kind | None) -> Dataset:
             f"{data.location} does not exist. DATA is a folder, an annotation file, a record pattern or "
             "tfds:NAME."
         )
+    if kind in ("points", None) and (dataset := modelnet.read_modelnet(path, data)):
+        return dataset
     if not path.is_dir():
         if suffix_of(path.name) in ANY_SUFFIX:
             raise UserError(f"{path} is one media file. DATA is a folder of them, or a file that lists them.")

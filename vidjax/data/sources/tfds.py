@@ -61,8 +61,8 @@ class TfdsRecord(Record):
             duration,
         )
 
-    def is_sound(self, path: str) -> bool:
-        return self.channels > 0
+    def kind(self, path: str) -> Kind:
+        return "audio" if self.channels else "video"
 
     def _feature(self, path: str) -> Any:
         return protos().Example.FromString(self.data(path)).features.feature[self.feature]
