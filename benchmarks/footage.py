@@ -24,8 +24,8 @@ def texture(rng: np.random.Generator, height: int, width: int) -> Image.Image:
     )
 
 
-def write_footage(path: Path, seed: int, height: int, width: int) -> None:
-    """Ten seconds of a swaying camera and three turning objects, at x264's defaults: long GOP, B-frames."""
+def write_footage(path: Path, seed: int, height: int, width: int, gop: int) -> None:
+    """Ten seconds of a swaying camera and three turning objects, at x264's defaults, with B-frames."""
     rng = np.random.default_rng(seed)
     scene, thing = (
         texture(rng, 3 * height // 2, 3 * width // 2),
@@ -35,6 +35,7 @@ def write_footage(path: Path, seed: int, height: int, width: int) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=FPS, height=height, width=width)
+        stream.codec_context.gop_size = gop
         for time in range(NUM_FRAMES):
             (x, y, zoom), *things = 0.5 + 0.5 * np.sin(speeds * time + phases)
             left, top, scale = x * width / 4, y * height / 4, 1 + zoom / 5

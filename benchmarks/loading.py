@@ -34,6 +34,8 @@ from vidjax.data.workers import Workers
 CLIPS = VideoClips()
 PEERS = ("torchcodec", "torchcodec, resizing as it decodes", "decord")
 NUM_VIDEOS = 4
+# Height, width and frames between keyframes: x264's default, and the two seconds of cameras and streams.
+FOOTAGE = ((256, 340, 250), (720, 1280, 250), (720, 1280, 50))
 
 
 def draw_clips(dataset: Dataset, count: int) -> list[dict[str, Any]]:
@@ -225,8 +227,8 @@ def main() -> None:
         "--peer-python", default=sys.executable, help="a Python that has benchmarks/peers.txt"
     )
     parser.add_argument("--videos", type=Path, help="a folder of your own videos, in place of generated ones")
-    parser.add_argument("--clips", type=int, default=24, help="in each round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--clips", type=int, default=16, help="in each round")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--gil", action="store_true", help="also measure the GIL with py-spy, which needs ptrace"
     )
@@ -235,12 +237,12 @@ def main() -> None:
 
     folders = {"your videos": options.videos}
     if not options.videos:
-        folders = {name: Path("build/footage") / name for name in ("340x256", "1280x720")}
-        for name, folder in folders.items():
+        folders = {}
+        for height, width, gop in FOOTAGE:
+            folder = folders[f"{width}x{height}, GOP {gop}"] = Path(f"build/footage/{width}x{height}-{gop}")
+            folder.mkdir(parents=True, exist_ok=True)
             for seed in range(len(list(folder.glob("*.mp4"))), NUM_VIDEOS):
-                width, height = map(int, name.split("x"))
-                write_footage(folder.parent / "unfinished.mp4", seed, height, width)
-                folder.mkdir(exist_ok=True)
+                write_footage(folder.parent / "unfinished.mp4", seed, height, width, gop)
                 (folder.parent / "unfinished.mp4").rename(folder / f"{seed}.mp4")
     print(cpu_name())
     first = next(iter(folders))

@@ -25,7 +25,7 @@ NOISY = {
 SGD_CONFIG = Path(__file__).parent / "sgd_config.py"
 
 
-def start(*arguments, devices=1, processes=1, **options):
+def start(*arguments, devices=1, processes=1):
     """One `Popen` for each process of the job."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -37,9 +37,7 @@ def start(*arguments, devices=1, processes=1, **options):
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return [
-        subprocess.Popen(
-            [sys.executable, "-m", "vidjax", *map(str, command)], env=environment, **pipes, **options
-        )
+        subprocess.Popen([sys.executable, "-m", "vidjax", *map(str, command)], env=environment, **pipes)
         for command in commands
     ]
 

@@ -85,13 +85,13 @@ def saving_since(workdir, moment):
 def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_copy, videos):
     shutil.rmtree(run_copy / "checkpoints" / "12")
 
-    def no_large_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
-    job = jobs.start("train", *flags(), "--data", videos, "--workdir", run_copy, preexec_fn=no_large_files)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    job = jobs.start("train", *flags(), "--data", videos, "--workdir", run_copy)
+    resource.prlimit(job[0].pid, resource.RLIMIT_FSIZE, (20_000, limits[1]))  # Larger files fail to write.
     message = jobs.finish(job, status=1)[1]
     assert "A checkpoint could not be written" in message
-    assert "Traceback" not in message
+    assert "File too large" in message
+    assert "Traceback" not in message, message
     assert Run(run_copy).steps() == [6, 8]
     train(videos, run_copy)
     assert_identical(run_copy, trained)

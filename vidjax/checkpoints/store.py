@@ -7,6 +7,7 @@ each array's shape, dtype and checksum.
 import contextlib
 import json
 import logging
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -179,4 +180,10 @@ def _inspect(items: Items) -> tuple[Items, jax.Array]:
 
 
 def _first_line(cause: object) -> str:
-    return str(cause).strip().partition("\n")[0].partition(" [source locations")[0][:300]
+    """TensorStore buries the system's own words in a long message."""
+    system = re.search(r"OS error \d+: ([^\]]+)", str(cause))
+    return (
+        system[1]
+        if system
+        else str(cause).strip().partition("\n")[0].partition(" [source locations")[0][:300]
+    )

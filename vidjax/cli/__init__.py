@@ -61,7 +61,14 @@ def _restart_with_huge_pages() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | _HUGE_PAGES)
 
 
+def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """When one of a checkpoint's reads or writes fails, each of the others complains that Orbax has left."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
 def main() -> None:
+    sys.unraisablehook = _report_unraisable
     _restart_with_huge_pages()
     # Python would hold Ctrl-C back until a compilation ends. Training takes it over once it has work to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_workers(parser)
     parser.add_argument("output", metavar="OUT", help="a new folder")
     parser.add_argument("--short-side", type=int, help="larger videos shrink to this (default: 256)")
-    parser.add_argument("--quality", type=int, help="x264's CRF: lower is better and larger (default: 23)")
+    parser.add_argument("--quality", type=int, help="x264's CRF: lower is better and larger (default: 20)")
     parser.add_argument("--fps", type=float, help="the rate of frame folders and JPEG records (default: 25)")
 
 

@@ -6,6 +6,7 @@ The same command resumes from the last checkpoint. Ctrl-C and SIGTERM save one f
 """
 
 import argparse
+import logging
 import sys
 
 from vidjax.cli import options
@@ -41,6 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     from vidjax.training.loop import train
     from vidjax.training.stopping import Stopped
 
+    # Orbax logs a traceback for each array of a failed write. The error that it then raises says it once.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         train(config, options.read_data(arguments), arguments.workdir, profile_steps=arguments.profile)
     except Stopped as stop:

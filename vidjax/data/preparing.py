@@ -27,7 +27,7 @@ class Settings:
     """`quality` is x264's CRF, where lower is better. `fps` is for frames that have no timestamps."""
 
     short_side: int = 256
-    quality: int = 23
+    quality: int = 20
     fps: float = 25.0
 
     def __post_init__(self) -> None:
