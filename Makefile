@@ -37,4 +37,7 @@ lint: $(INSTALLED)
 	touch $@
 
 bench: $(INSTALLED) .venv-peers
-	$(BIN)/python -m benchmarks.vivit --peer-python .venv-peers/bin/python $(ARGS)
+	$(BIN)/python -m benchmarks.models vivit --peer-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.models perceiver --peer-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.perceiver_growth
+	$(BIN)/python -m benchmarks.loading --peer-python .venv-peers/bin/python

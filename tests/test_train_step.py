@@ -148,7 +148,7 @@ def test_models_and_the_step_import_without_the_data_and_config_libraries():
     names = ["tensorflow", "av", "ml_collections", "pydantic", "dm_pix", "cloudpickle"]
     blocked = f"import sys; sys.modules.update(dict.fromkeys({names}))"
     result = subprocess.run(
-        [sys.executable, "-c", f"{blocked}; import benchmarks.vivit_jax_side"],
+        [sys.executable, "-c", f"{blocked}; import benchmarks.jax_side"],
         capture_output=True,
         text=True,
     )

@@ -1,4 +1,4 @@
-"""The peer's side of `benchmarks.vivit`: transformers' ViViT with PyTorch's fused attention."""
+"""The peer's side of `benchmarks.models`."""
 
 from typing import Any
 
@@ -7,34 +7,23 @@ import torch
 import transformers
 
 from benchmarks.harness import peak_host_bytes, serve, timed
+from benchmarks.peer_models import MODELS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class TorchSide:
-    def write_model(
-        self, folder: str, shape: dict[str, Any], num_frames: int, side: int, num_classes: int
-    ) -> None:
+    def write_model(self, folder: str, settings: dict[str, Any]) -> None:
         torch.manual_seed(0)
-        config = transformers.VivitConfig(
-            image_size=side,
-            num_frames=num_frames,
-            hidden_size=shape["width"],
-            num_hidden_layers=shape["depth"],
-            num_attention_heads=shape["num_heads"],
-            intermediate_size=shape["mlp_width"],
-            hidden_act="gelu_pytorch_tanh",  # The same function as the default, in one fused kernel.
-            num_labels=num_classes,
-        )
-        transformers.VivitForVideoClassification(config).save_pretrained(folder)
+        MODELS[settings["model"]].write(folder, settings)
 
-    def prepare(self, folder: str, work: str, dtype: str, compiled: bool) -> dict[str, Any]:
+    def prepare(
+        self, folder: str, settings: dict[str, Any], work: str, dtype: str, compiled: bool
+    ) -> dict[str, Any]:
         torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # JAX's defaults.
         data, self.dtype, self.trains = np.load(f"{folder}/batch.npz"), getattr(torch, dtype), work == "train"
         self.clips, self.labels = (torch.from_numpy(data[name]).to(DEVICE) for name in ("clips", "labels"))
-        self.model = transformers.VivitForVideoClassification.from_pretrained(
-            folder, attn_implementation="sdpa"
-        )
+        self.model = MODELS[settings["model"]](folder, settings)
         self.model.to(DEVICE).train(self.trains)
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9, fused=True)
         self.logits = torch.compile(self._logits) if compiled else self._logits
@@ -56,7 +45,7 @@ class TorchSide:
 
     def _logits(self, clips: torch.Tensor) -> torch.Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            return self.model(pixel_values=clips.permute(0, 1, 4, 2, 3) / 127.5 - 1).logits.float()
+            return self.model(clips.movedim(-1, -3) / 127.5 - 1).float()
 
     def _run(self) -> torch.Tensor:
         if not self.trains:

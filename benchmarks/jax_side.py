@@ -1,5 +1,6 @@
-"""vidjax's side of `benchmarks.vivit`: the forward pass and train step that the commands run."""
+"""vidjax's side of `benchmarks.models`: the forward pass and train step that the commands run."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -8,40 +9,62 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+import perceiver_jax
 import vivit_jax
 from benchmarks.harness import peak_host_bytes, serve, timed
 from vidjax.calls import Call
-from vidjax.data import VideoClips
+from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.data import Images, VideoClips
 from vidjax.tasks import Classification
-from vidjax.training import optimisers, sharding
+from vidjax.training import costs, optimisers, sharding
 from vidjax.training.forward import jit_forward
 from vidjax.training.step import Learner
 
 
+def _vivit(folder: str, settings: dict[str, Any]) -> tuple[Pretrained, Call]:
+    inputs = Call(VideoClips, {"num_frames": settings["frames"], "crop_size": settings["side"]})
+    return vivit_jax.convert(backbone=Call(vivit_jax.ViViT), for_training=False, source=folder), inputs
+
+
+def _perceiver(folder: str, settings: dict[str, Any]) -> tuple[Pretrained, Call]:
+    """Rewires the checkpoint as `peer_models.Perceiver` does."""
+    saved = perceiver_jax.convert(backbone=Call(perceiver_jax.Perceiver), for_training=False, source=folder)
+    weights = {
+        name: array for name, array in saved.weights.items() if name.split("/")[1] not in ("query", "decoder")
+    }
+    if settings["cross_attends"] > 1:
+        weights |= {
+            name.replace("cross_attends/0", "cross_attends/1"): array.copy()
+            for name, array in weights.items()
+        }
+    backbone = saved.backbone.with_arguments(num_cross_attends=settings["cross_attends"], decoder="mean")
+    return dataclasses.replace(saved, weights=weights, backbone=backbone), Call(Images)
+
+
 class JaxSide:
-    def prepare(self, folder: str, work: str, dtype: str) -> dict[str, Any]:
+    def prepare(self, folder: str, settings: dict[str, Any], work: str, dtype: str) -> dict[str, Any]:
         data, mesh = np.load(f"{folder}/batch.npz"), sharding.make_mesh(fsdp=1)
         clips, self.dtype = data["clips"], jnp.dtype(dtype)
-        pretrained = vivit_jax.convert(backbone=Call(vivit_jax.ViViT), for_training=False, source=folder)
-        inputs = Call(VideoClips, {"num_frames": clips.shape[1], "crop_size": clips.shape[2]})
+        pretrained, inputs = (_vivit if settings["model"] == "vivit" else _perceiver)(folder, settings)
+        inputs = inputs.with_arguments(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
         description = pretrained.describe(inputs, Call(Classification), pretrained.class_names or ())
         assert description.task is not None
         batch = sharding.to_global(
             {"inputs": clips, "targets": np.eye(pretrained.num_outputs, dtype="f")[data["labels"]]}, mesh
         )
+        learner = Learner(
+            blueprint=description.blueprint,
+            task=description.task,
+            inputs=description.inputs,
+            optimiser=optimisers.sgd(momentum=0.9),
+            schedule=optax.constant_schedule(1e-3),
+            clip_norm=1.0,
+            dtype=self.dtype,
+        )
         if work == "forward":
             weights = description.blueprint.complete(pretrained.weights)
             self.run = functools.partial(jit_forward(description, mesh, self.dtype), weights, batch["inputs"])
         else:
-            learner = Learner(
-                blueprint=description.blueprint,
-                task=description.task,
-                inputs=description.inputs,
-                optimiser=optimisers.sgd(momentum=0.9),
-                schedule=optax.constant_schedule(1e-3),
-                clip_norm=1.0,
-                dtype=self.dtype,
-            )
             self.state = learner.initial_state(mesh, pretrained.weights)
             self.run = functools.partial(self._step, learner.jit_step(mesh), batch)
         del pretrained
@@ -49,6 +72,8 @@ class JaxSide:
         first_call = timed(lambda: results.append(self.run().tolist()))
         return {
             "result": results[0],
+            "flops": len(clips)
+            * (costs.forward_flops if work == "forward" else costs.training_flops)(learner),
             "first_call": first_call,
             "device": jax.devices()[0].device_kind,
             "versions": f"jax {jax.__version__}",
