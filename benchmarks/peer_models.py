@@ -37,7 +37,7 @@ class ViViT(torch.nn.Module):
 
 
 class Perceiver(torch.nn.Module):
-    """transformers' layers, wired as the paper's ImageNet model. The later cross-attends start as the first."""
+    """transformers' layers, wired as the paper's ImageNet model. Later cross-attends start as the first."""
 
     def __init__(self, folder: str, settings: dict[str, Any]):
         super().__init__()

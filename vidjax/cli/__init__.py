@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from vidjax.cli import check, configs, convert, embed, evaluate, plan, predict, prepare, preview, train
 from vidjax.cli.options import split_overrides
@@ -57,7 +58,9 @@ def _restart_with_huge_pages() -> None:
 
     The C library reads this setting only when a process starts.
     """
-    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ and sys.orig_argv[1:2] != ["-c"]:
+    started = sys.orig_argv[1:3]  # Only the command itself is restarted, never a program that calls `main`.
+    is_command = started == ["-m", "vidjax"] or any(Path(script).name == "vidjax" for script in started[:1])
+    if is_command and sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | _HUGE_PAGES)
 
 
