@@ -55,8 +55,8 @@ def test_a_class_may_be_called_train(tmp_path):
 
 
 def test_numbers_sort_as_numbers_and_accents_match(tmp_path):
-    data = dataset(tmp_path, "10/1.mp4", "2/1.mp4", unicodedata.normalize("NFD", "café/1.mp4"))
-    assert data.class_names == ("2", "10", "café")
+    data = dataset(tmp_path, "10/1.mp4", "2/1.mp4", "007/1.mp4", unicodedata.normalize("NFD", "café/1.mp4"))
+    assert data.class_names == ("2", "007", "10", "café")
 
 
 def test_links_are_followed_once(tmp_path):
@@ -107,6 +107,15 @@ def test_neither_thumbnails_nor_a_stray_gif_change_what_the_data_is(tmp_path):
         ("1.jpg", "a"),
         ("3.png", "b"),
     ]
+
+
+def test_files_of_one_name_and_size_in_two_classes_are_told_apart(tmp_path):
+    data = dataset(
+        tmp_path, *(f"{name}/{index}.mp4" for name, count in (("a", 2), ("b", 9)) for index in range(count))
+    )
+    train, validation = data.train_and_validation()
+    assert len({example.signature() for example in data.splits["all"]}) == 11
+    assert data.for_evaluation("val", [example.signature() for example in train]) == validation
 
 
 def test_test_stands_in_for_a_missing_validation_split(tmp_path, caplog):

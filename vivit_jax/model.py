@@ -196,8 +196,7 @@ def _tokenisation(
             nearest = " or ".join(str(option) for option in (below, below + step) if option)
             raise UserError(
                 f"tubelet_size={tuple(tubelet_size)} does not divide a clip of shape "
-                f"{tuple(input_shape[:3])}: "
-                f"its {name} {length} is not a multiple of {step}. Use {nearest}."
+                f"{tuple(input_shape[:3])}: its {name} {length} is not a multiple of {step}. Use {nearest}."
             )
     return frames, (t, h, w), (num_frames // t, height // h, width // w)
 

@@ -41,9 +41,9 @@ def _transformer(source: Source, wanted: Mapping[str, Any]) -> dict[str, Any]:
         stated = source.settings.get(name)
         if name in _TENSOR_SIZES and stated is not None and wanted.get(name, stated) != stated:
             raise UserError(
-                f"The checkpoint {source.name} has {name}={stated}, but the model asks for {wanted[name]}"
-                f"{f' (size {size})' if (size := wanted.get('size')) else ''}. Use a checkpoint of that "
-                "size, or leave the size unset."
+                f"The checkpoint {source.name} has {name}={stated}, but the model asks for "
+                f"{wanted[name]}{f' (size {size})' if (size := wanted.get('size')) else ''}. Use a "
+                "checkpoint of that size, or leave the size unset."
             )
         settings[name] = wanted.get(name, stated or source.guesses.get(name))
         if settings[name] is None:
@@ -157,8 +157,7 @@ def _place_on_grid(source: Source, wanted: Mapping[str, Any], source_shape: tupl
     if grid is None or math.prod(grid) != length:
         raise UserError(
             f"The checkpoint {source.name} has {length} positions and does not store their grid, and a clip "
-            "of "
-            f"{tuple(shape[:3])} does not give that many. Give the (T, H, W) that it was trained on, "
-            f"as source_shape (in a config, init.source_shape)."
+            f"of {tuple(shape[:3])} does not give that many. Give the (T, H, W) that it was trained on, as "
+            "source_shape (in a config, init.source_shape)."
         )
     weights[_POSITIONS] = weights[_POSITIONS].reshape(*grid, -1)

@@ -72,9 +72,8 @@ def _download(name: str) -> Path:
     if config is None or weights is None:
         raise UserError(
             f"The checkpoint {name} is not a file or folder here, and could not be fetched from the Hugging "
-            "Face "
-            f"Hub ({type(problems[0]).__name__}). Check the name and the connection, or download it and give "
-            "its path."
+            f"Face Hub ({type(problems[0]).__name__}). Check the name and the connection, or download it "
+            "and give its path."
         )
     if "model_type" in _read_json(config):
         fetch("preprocessor_config.json")

@@ -118,8 +118,7 @@ class CheckpointStore:
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
             raise UserError(
                 f"A checkpoint could not be written to {self.folder} ({_first_line(error)}). The earlier "
-                "ones "
-                f"are intact: free some space, and run the same command to continue."
+                "ones are intact: free some space, and run the same command to continue."
             ) from error
 
 

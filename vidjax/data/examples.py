@@ -39,7 +39,7 @@ class Example:
         return f"{self.file_name}@{self.start}-{self.end}" if self.is_segment else self.file_name
 
     def signature(self) -> str:
-        return self.storage.signature(self.path, self.name)
+        return self.storage.signature(self.path, f"{self.labels}{self.name}")
 
     def span(self, duration: float) -> tuple[float, float]:
         """The start and length in seconds, within a recording. An end past the recording's is cut back."""

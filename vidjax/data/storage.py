@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Iterator
 from typing import Protocol
@@ -84,8 +85,13 @@ class Storage:
 
     def signature(self, path: str, name: str) -> str:
         """Tells this example from another of the same `name`, without reading it."""
-        file = epath.Path(path)
-        return digest(f"{name}:{file.stat().length if file.is_file() else ''}")
+        try:
+            # Not through epath for a local file: this runs for every example of a dataset with no splits.
+            size = epath.Path(path).stat().length if "://" in path else os.path.getsize(path)  # noqa: PTH202
+        except OSError:
+            size = 0
+        # The size of a folder depends on the file system.
+        return digest(f"{name}:{size if not os.path.isdir(path) else 0}")  # noqa: PTH112
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -161,8 +161,7 @@ class _Loop:
             )
             raise UserError(
                 f"Training diverged: the loss or gradient is not finite at step {step} (loss "
-                f"{values['loss']}). "
-                f"{kept}. Try a lower learning_rate, in a new --workdir."
+                f"{values['loss']}). {kept}. Try a lower learning_rate, in a new --workdir."
             )
         if self.broken.messages:
             values["num_broken_files"] = len(self.broken.messages)
@@ -202,8 +201,7 @@ class _Loop:
         logger.info(
             f"{len(job.train)} training and {len(job.validation)} validation examples in "
             f"{len(job.description.class_names)} classes; {job.learner.blueprint.num_parameters:,} "
-            "parameters; "
-            f"{job.num_steps} steps of {self.experiment.batch_size} in {job.learner.dtype} on "
+            f"parameters; {job.num_steps} steps of {self.experiment.batch_size} in {job.learner.dtype} on "
             f"{job.mesh.size} x {jax.devices()[0].device_kind} (fsdp {job.mesh.shape['fsdp']})."
         )
         if start:

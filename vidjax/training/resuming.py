@@ -99,8 +99,6 @@ def check_same_experiment(
     if num_steps != record["num_steps"]:
         logger.warning(
             f"The run changes from {record['num_steps']} to {num_steps} steps. The schedule is laid out "
-            "again "
-            f"over the new length, so the learning rate jumps at step {done}, and the result will differ "
-            "from "
-            f"that of a run that had {num_steps} steps from the start."
+            f"again over the new length, so the learning rate jumps at step {done}, and the result will "
+            f"differ from that of a run that had {num_steps} steps from the start."
         )

@@ -152,7 +152,6 @@ def _with_existing_media(rows: list[Row], media: MediaFiles) -> list[Row]:
     if sample and not any(epath.Path(row.example.path).exists() for row in sample):
         raise UserError(
             f"{sample[0].where}: {sample[0].example.path} does not exist, nor does any other file that was "
-            "tried. "
-            f"Paths are taken from {media.root}; give another folder as --data-root."
+            f"tried. Paths are taken from {media.root}; give another folder as --data-root."
         )
     return rows

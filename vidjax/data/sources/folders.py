@@ -63,7 +63,7 @@ def read_folders(root: epath.Path, data: Data, kind: Kind | None) -> Dataset:
             f"Leaving out {len(outside)} file(s) that are in no class folder: {listing(outside, 3)}."
         )
     rows = [row for row in rows if row.example.labels or row.split not in labelled_splits]
-    return assemble(root, rows, class_table(data), data.label_offset)
+    return assemble(root, rows, class_table(data), data.label_offset, verbatim=True)
 
 
 def _frame_folders(pictures: list[Parts]) -> list[Parts]:

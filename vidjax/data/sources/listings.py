@@ -14,7 +14,7 @@ from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, split_name
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import Row
-from vidjax.data.sources.tables import Table, column_name, parse_span, split_rows
+from vidjax.data.sources.tables import Table, column_name, parse_seconds, parse_span, split_rows
 from vidjax.data.sources.text import NotAnnotationsError, numbered_lines, read_text
 from vidjax.data.storage import FrameFolder
 from vidjax.errors import UserError, listing, suggest
@@ -81,35 +81,31 @@ def table_rows(table: Table, split: str, media: MediaFiles, data: Data) -> Itera
     path, label = path_column(table.columns), label_column(table, data)
     start, end, split_column = (_first(names, table.columns) for names in (_START, _END, _SPLIT))
     assert path is not None
-    timelike = [name for name in table.columns if re.match(r"(start|begin|end|stop)(_|$)", name)]
-    if timelike and not start and not end:
-        raise UserError(
-            f"{table.path}: {listing(timelike)} seem to mark segments, but not in seconds. Give seconds in "
-            "columns "
-            "named start and end, or rename these to use whole files."
-        )
+    for found, words in ((start, "start|begin"), (end, "end|stop")):
+        if not found and (unread := [name for name in table.columns if re.match(rf"({words})(_|$)", name)]):
+            raise UserError(
+                f"{table.path}: the column {unread[0]} seems to mark segments, but not in seconds. Give "
+                "seconds in "
+                "columns named start and end, or rename it to use whole files."
+            )
+    several = label in ("labels", "classes", "tags") or data.format == "multi_label"
     for where, cells in table.records:
         if not cells[path] or not isinstance(cells[path], str) or "\n" in cells[path]:
             raise UserError(f"{where}: {path} must be one path, but it is {cells[path]!r}.")
-        labels = (
-            _labels(
-                where,
-                cells[label],
-                several=label in ("labels", "classes", "tags") or data.format == "multi_label",
-            )
-            if label
-            else ()
-        )
+        labels = _labels(where, cells[label], several=several) if label else ()
         own_split = split_name(cells[split_column]) if split_column else split
         if split_column and own_split not in SPLIT_SPELLINGS:
             raise UserError(
                 f"{where}: the split is {cells[split_column]!r}, but it must be train, val or test."
             )
-        yield Row(
-            where,
-            own_split,
-            Example(media.resolve(cells[path]), labels, *parse_span(where, cells, start, end)),
-        )
+        begins, ends = parse_span(where, cells, start, end)
+        if (
+            begins is not None
+            and not end
+            and (seconds := parse_seconds(where, "duration", cells.get("duration", "")))
+        ):
+            ends = begins + seconds
+        yield Row(where, own_split, Example(media.resolve(cells[path]), labels, begins, ends))
 
 
 def list_rows(path: epath.Path, split: str, media: MediaFiles, data: Data) -> Iterator[Row]:
@@ -125,8 +121,7 @@ def list_rows(path: epath.Path, split: str, media: MediaFiles, data: Data) -> It
     if first is None:
         raise NotAnnotationsError(
             f"{path} has no header with a column named path or file_name, and its lines do not start with "
-            "the path of "
-            f"a media file, or of a folder below {media.root}."
+            f"the path of a media file, or of a folder below {media.root}."
         )
     for index, (where, (file, *rest)) in enumerate(lines):
         if re.match(rf"{_MEDIA_PATH}[\s,;|]+\w+$", file, re.IGNORECASE):
@@ -151,11 +146,9 @@ def list_rows(path: epath.Path, split: str, media: MediaFiles, data: Data) -> It
             )
         elif len(rest) > 1 and data.format != "multi_label":
             raise UserError(
-                f"{where}: several values follow the path ({listing(rest)}), and nothing says what they are. "
-                "Use "
-                "--data-format multi_label (labels), frames (count, labels) or frames_offset (offset, count, "
-                "labels), "
-                "or add a header such as path,label,start,end."
+                f"{where}: several values follow the path ({listing(rest)}), and nothing says what they "
+                "are. Use --data-format multi_label (labels), frames (count, labels) or frames_offset "
+                "(offset, count, labels), or add a header such as path,label,start,end."
             )
         labels = tuple(
             label for cell in rest if cell != "-1" for label in _labels(where, cell, several=False)

@@ -38,8 +38,13 @@ def assemble(
     table: ClassTable | None = None,
     label_offset: int = 0,
     missing: Sequence[str] = (),
+    *,
+    verbatim: bool = False,
 ) -> Dataset:
-    """Without a `table`, the classes are the training labels in natural order."""
+    """Without a `table`, the classes are the training labels in natural order.
+
+    Unless `verbatim`, "07" and "7.0" are the class "7": spreadsheets rewrite numbers.
+    """
     known = set(table.values()) if table else set()
 
     @functools.cache
@@ -48,7 +53,7 @@ def assemble(
         name = unicodedata.normalize("NFC", label)
         number = int(match[1]) - label_offset if (match := re.fullmatch(r"(\d+)(\.0+)?", name)) else None
         if not table:
-            return name if number is None else str(number)
+            return name if number is None or (verbatim and not label_offset) else str(number)
         if name in known:
             return name
         if number is None or number not in table:

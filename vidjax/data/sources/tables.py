@@ -88,9 +88,8 @@ def _records(columns: list[str], rows: Iterator[tuple[str, list[str]]]) -> Itera
         if len(cells) < width or any(cells[width:]):
             raise UserError(
                 f"{where}: this row has {len(cells)} field(s) and the header has {width}, so its values may "
-                "be in the "
-                "wrong columns. Put quotes around a value that holds the separator, and give an empty value "
-                "its separator."
+                "be in the wrong columns. Put quotes around a value that holds the separator, and give an "
+                "empty value its separator."
             )
         if (
             column_name(cells[width - 1]) != columns[width - 1]

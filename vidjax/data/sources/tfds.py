@@ -124,8 +124,7 @@ def _open_builder(tfds: Any, data: Data) -> Any:
         place = data.root or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
         raise UserError(
             f"{name} has not been prepared in {place}. Run `tfds build {name}` first, or give its data_dir "
-            "as --data-root. "
-            "A dataset with configs may need one named, as in tfds:ucf101/ucf101_1."
+            "as --data-root. A dataset with configs may need one named, as in tfds:ucf101/ucf101_1."
         ) from error
 
 
