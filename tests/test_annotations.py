@@ -177,6 +177,11 @@ def test_a_line_with_another_separator_is_not_taken_for_a_title(read):
         read("clips/b.mp4 1\nclips/c.mp4,0\n")
 
 
+@pytest.mark.parametrize("text", ["1,200.5", "1.200,5", "1\xa0200,5", "20:00.5"])
+def test_long_times(read, text):
+    assert read(f"path;end\nclips/b.mp4;{text}\n")["all"][0][3] == 1200.5
+
+
 def test_several_numbers_need_a_format(read):
     with pytest.raises(UserError, match="--data-format"):
         read("clips/b.mp4 2 9 14\n")

@@ -48,9 +48,11 @@ def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
     )
 
 
-def test_huge_scores_do_not_overflow():
+@pytest.mark.parametrize("offset", [-2000, -100, -55, 50, 85, 2000])
+def test_scores_of_any_size_neither_overflow_nor_vanish(offset):
     query, key, value = arrays(130, 130)
-    query, key = (query * 100).round(), key.round()  # Whole numbers, so that both forms get the same scores.
+    # Whole numbers, so that both forms get the same scores. The first channel adds `offset` to each.
+    query, key = query.round().at[..., 0].set(4 * offset), key.round().at[..., 0].set(1)
     chex.assert_trees_all_close(attention(query, key, value), kernels.plain(query, key, value), atol=1e-5)
 
 

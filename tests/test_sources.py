@@ -404,6 +404,7 @@ def test_missing_kinetics_videos_leave_training_but_are_counted_in_evaluation(tm
             b"#NAME?",
             r"eval_segments.csv:4: '#NAME\?' is not a YouTube id",
         ),
+        (kinetics, "annotations/val.csv", b",val,", b",vla,", r"val.csv:2: the split is 'vla'"),
         (audioset, "eval_segments.csv", b'"', b"", r"eval_segments.csv:4: this row has 5"),
         (
             audioset,

@@ -11,10 +11,9 @@ from etils import epath
 from vidjax.data.examples import MEDIA_FILE, Example
 from vidjax.data.kinds import ANY_SUFFIX, suffix_of
 from vidjax.data.location import Data
-from vidjax.data.names import SPLIT_SPELLINGS, split_name
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import Row
-from vidjax.data.sources.tables import Table, column_name, parse_seconds, parse_span, split_rows
+from vidjax.data.sources.tables import Table, column_name, parse_seconds, parse_span, parse_split, split_rows
 from vidjax.data.sources.text import NotAnnotationsError, numbered_lines, read_text
 from vidjax.data.storage import FrameFolder
 from vidjax.errors import UserError, listing, suggest
@@ -93,11 +92,7 @@ def table_rows(table: Table, split: str, media: MediaFiles, data: Data) -> Itera
         if not cells[path] or not isinstance(cells[path], str) or "\n" in cells[path]:
             raise UserError(f"{where}: {path} must be one path, but it is {cells[path]!r}.")
         labels = _labels(where, cells[label], several=several) if label else ()
-        own_split = split_name(cells[split_column]) if split_column else split
-        if split_column and own_split not in SPLIT_SPELLINGS:
-            raise UserError(
-                f"{where}: the split is {cells[split_column]!r}, but it must be train, val or test."
-            )
+        own_split = parse_split(where, cells[split_column]) if split_column else split
         begins, ends = parse_span(where, cells, start, end)
         if (
             begins is not None

@@ -11,11 +11,10 @@ from etils import epath
 
 from vidjax.data.examples import Example
 from vidjax.data.location import Data
-from vidjax.data.names import split_name
 from vidjax.data.sources.class_tables import read_class_table, read_json
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import ClassTable, Row
-from vidjax.data.sources.tables import Table, parse_span, read_table
+from vidjax.data.sources.tables import Table, parse_span, parse_split, read_table
 from vidjax.data.sources.text import NotAnnotationsError, numbered_lines
 from vidjax.data.sources.walking import names_in
 from vidjax.errors import UserError
@@ -33,7 +32,7 @@ def kinetics(table: Table, split: str, media: MediaFiles, data: Data) -> Annotat
         for where, cells in table.records:
             start, end = _youtube_span(where, cells, "youtube_id", "time_start", "time_end")
             labels = (cells["label"],) if cells.get("label") else ()
-            own_split = split_name(cells.get("split") or split)
+            own_split = parse_split(where, cells["split"]) if "split" in cells else split
             stem = f"{cells['youtube_id']}_{round(start):06}_{round(end):06}"
             path = media.find(where, stem, [own_split, *labels])
             yield from _unless_missing(
@@ -116,6 +115,7 @@ def epic_kitchens(table: Table, split: str, media: MediaFiles, data: Data) -> An
     }
 
     def word(where: str, part: str, cell: str) -> str:
+        cell = cell.removesuffix(".0")
         if not cell.isdecimal() or (words[part] and int(cell) not in words[part]):
             raise UserError(f"{where}: {part}_class is {cell!r}, which is not in the table of {part}s.")
         return words[part].get(int(cell), cell)

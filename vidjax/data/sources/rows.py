@@ -51,7 +51,11 @@ def assemble(
     def class_of(label: str) -> str:
         # macOS stores accents decomposed, and the same class must match on every system.
         name = unicodedata.normalize("NFC", label)
-        number = int(match[1]) - label_offset if (match := re.fullmatch(r"(\d+)(\.0+)?", name)) else None
+        number = (
+            int(match[1]) - label_offset
+            if (match := re.fullmatch(r"(\d+)(\.0+)?([eE]\+?0+)?", name))
+            else None
+        )
         if not table:
             return name if number is None or (verbatim and not label_offset) else str(number)
         if name in known:

@@ -12,6 +12,7 @@ from typing import Any
 
 from etils import epath
 
+from vidjax.data.names import SPLIT_SPELLINGS, split_name
 from vidjax.data.sources.text import numbered_lines, read_text
 from vidjax.errors import UserError
 
@@ -132,6 +133,8 @@ def parse_seconds(where: str, column: str, text: str) -> float | None:
     """`12.5`, `12,5`, `01:02.5` or `00:01:02.5`. None for an empty cell."""
     if not text:
         return None
+    if grouped := re.fullmatch(r"(\d{1,3}([ \xa0\u202f.,])\d{3})(?!\2)([.,]\d+)", text):  # As in 1,200.5.
+        text = grouped[1].replace(grouped[2], "") + grouped[3]
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise UserError(
             f"{where}: {column} is {text!r}, where the comma could mark decimals or thousands. Write it with "
@@ -144,6 +147,12 @@ def parse_seconds(where: str, column: str, text: str) -> float | None:
     return sum(
         float(part) * 60**power for power, part in enumerate(reversed(text.replace(",", ".").split(":")))
     )
+
+
+def parse_split(where: str, text: str) -> str:
+    if split_name(text) not in SPLIT_SPELLINGS:
+        raise UserError(f"{where}: the split is {text!r}, but it must be train, val or test.")
+    return split_name(text)
 
 
 def parse_span(
