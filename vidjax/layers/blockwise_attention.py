@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 _BLOCK_SCORES = 2_500_000
 _BACKWARD_SHARE = 2  # The backward pass holds this many arrays of scores, so its blocks are smaller.
-_MAX_LOG_TOTAL = 60  # float32 reaches about exp(88), and exp(-87) at full precision.
 _VECTOR_LANES = 16  # Rows of scores that are no multiple of this run slower.
 
 
@@ -67,22 +66,14 @@ def _forward(
     transposed_key, padded_value = _pad(key, _VECTOR_LANES, "edge").mT, _pad(value, _VECTOR_LANES)
     num_copies = padded_value.shape[-2] - value.shape[-2]
 
-    def weigh(block: jax.Array, shifted: bool) -> tuple[jax.Array, jax.Array]:
+    def attend(block: jax.Array) -> tuple[jax.Array, jax.Array]:
         scores = block @ transposed_key
-        shift = scores.max(-1, keepdims=True) if shifted else 0
-        weights = jnp.exp(scores - shift)
+        # The select keeps XLA's CPU backend from fusing the maximum into the product, which slows both.
+        highest = jnp.nan_to_num(scores.max(-1, keepdims=True))
+        weights = jnp.exp(scores - highest)
         total = weights.sum(-1, keepdims=True) - num_copies * weights[..., -1:]
         # Dividing after the product touches n x d numbers instead of n x M.
-        return weights @ padded_value / total, shift + jnp.log(total)
-
-    def attend(block: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Subtracting the highest score only guards float32's range, and costs two passes over the scores.
-
-        So a block is first tried without it, and is done again with it if a total was too large or too small.
-        """
-        attempt = weigh(block, shifted=False)
-        is_safe = jnp.all(jnp.abs(attempt[1]) < _MAX_LOG_TOTAL)
-        return jax.lax.cond(is_safe, lambda: attempt, lambda: weigh(block, shifted=True))
+        return weights @ padded_value / total, highest + jnp.log(total)
 
     attended, log_total = (
         _join(blocks, query.shape[-2]) for blocks in jax.lax.map(attend, _split(query, num_blocks, 1))
