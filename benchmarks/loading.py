@@ -92,7 +92,7 @@ def compare(
 ) -> list[dict[str, str]]:
     raw = open_dataset(Data(str(folder)), "video")
     paths, clips = [example.path for example in raw.for_evaluation("all")], draw_clips(raw, options.clips)
-    loaders = {
+    loaders: dict[str, dict[str, Any]] = {
         "vidjax": {"loader": "vidjax", "source": str(folder)},
         **{peer: {"loader": peer, "source": paths} for peer in PEERS},
     }
@@ -180,7 +180,7 @@ def gil_share(options: argparse.Namespace, folder: Path, processes: bool) -> flo
         tempfile.NamedTemporaryFile() as profile,
     ):
         assert loader.stdout and loader.stdout.readline()
-        spy = [
+        spy: list[str | Path] = [
             Path(options.peer_python).with_name("py-spy"),
             "record",
             "--gil",

@@ -73,10 +73,8 @@ class CrossAttend(nnx.Module):
         highest, *stacked = map(jnp.stack, zip(*sums, strict=True))
         total, weighted = ((_shares(highest) * part).sum(0) for part in stacked)
         mean_token = (_centred(weighted / total) * scale + offset).reshape(*query.shape[:3], -1)
-        attended = (
-            jnp.einsum("bnhc,chd->bnhd", mean_token, value).reshape(*query.shape[:2], -1)
-            + self.value.bias[...]
-        )  # type: ignore[index]
+        attended = jnp.einsum("bnhc,chd->bnhd", mean_token, value).reshape(*query.shape[:2], -1)
+        attended += self.value.bias[...]  # type: ignore[index]
         update = self.out(attended.astype(latents.dtype))
         return self.mlp(latents + update if self.residual else update, noise)
 

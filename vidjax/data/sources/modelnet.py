@@ -65,7 +65,7 @@ def _hdf5_rows(folder: epath.Path, names: list[str]) -> Iterator[Row]:
     for name in names:
         file = join(folder, name)
         with _open(file) as arrays:
-            shape = arrays["data"].shape if "data" in arrays else ()
+            shape: tuple[int, ...] = arrays["data"].shape if "data" in arrays else ()
             labels = np.ravel(arrays["label"]).tolist() if "label" in arrays else None
         if len(shape) != 3 or shape[2] < 3 or (labels is not None and len(labels) != shape[0]):
             raise UserError(
