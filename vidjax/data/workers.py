@@ -97,7 +97,7 @@ class _Process:
             "PYTHONPATH": os.pathsep.join(sys.path),
         }
         with theirs:
-            # Its own session keeps Ctrl-C away: the run decides when to stop.
+            # Apart from the terminal, it never gets Ctrl-C: the run decides when to stop.
             process = subprocess.Popen(
                 [sys.executable, "-c", f"import {__name__} as workers; workers.serve()"],
                 stdin=theirs.fileno(),
