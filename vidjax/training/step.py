@@ -66,7 +66,7 @@ class Learner:
 
     @functools.cached_property
     def shapes(self) -> TrainState:
-        step, optimiser = jax.eval_shape(self._start)
+        step, optimiser = jax.eval_shape(self._start, self.freezing.split(self.blueprint.shapes)[0])
         return TrainState(step, self.blueprint.shapes, optimiser)
 
     @property
@@ -120,11 +120,7 @@ class Learner:
         updated = weights_of(model)
         return loss, ({name: updated[name] for name in others}, {"loss": loss, **metrics})
 
-    def _start(self, trainable: Weights | None = None) -> tuple[jax.Array, optax.OptState]:
-        if trainable is None:
-            trainable = {
-                name: jnp.zeros_like(self.blueprint.shapes[name]) for name in self.freezing.trainable
-            }
+    def _start(self, trainable: Weights) -> tuple[jax.Array, optax.OptState]:
         return jnp.zeros((), jnp.int32), self.optimiser.init(trainable)
 
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:

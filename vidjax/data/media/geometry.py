@@ -7,9 +7,7 @@ import av
 import numpy as np
 
 from vidjax.data.media import limits
-
-Size = tuple[int, int]  # (height, width)
-Box = tuple[int, int, int, int]  # (top, left, height, width)
+from vidjax.data.sampling import Box, Size
 
 
 @dataclasses.dataclass(frozen=True)
