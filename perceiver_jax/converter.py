@@ -23,8 +23,9 @@ from vidjax.checkpoints.naming import (
     torch_norm,
     under,
 )
+from vidjax.checkpoints.own_models import read_own
 from vidjax.checkpoints.pretrained import Pretrained
-from vidjax.checkpoints.saved_model import is_vidjax_model, read_model
+from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
 
@@ -58,7 +59,9 @@ def convert(
     if not source:
         raise UserError("Give --config.init.source=PATH, or --config.init=None to train from scratch.")
     path = epath.Path(source).expanduser()
-    pretrained = _read_own(path) if is_vidjax_model(path) else _read_transformers(read_container(source))
+    pretrained = (
+        read_own(path, Perceiver) if is_vidjax_model(path) else _read_transformers(read_container(source))
+    )
     stored_shape, shape = pretrained.backbone.arguments["input_shape"], backbone.arguments.get("input_shape")
     if shape not in (None, stored_shape):
         raise UserError(
@@ -67,25 +70,6 @@ def convert(
     changes = {"dropout": backbone.arguments.get("dropout"), "decoder_residual": decoder_residual}
     changes = {name: value for name, value in changes.items() if value is not None}
     return dataclasses.replace(pretrained, backbone=pretrained.backbone.with_arguments(**changes))
-
-
-def _read_own(path: epath.Path) -> Pretrained:
-    description, weights = read_model(path)
-    if description.backbone_call.factory is not Perceiver:
-        raise UserError(f"{path} holds a {description.backbone_call.factory.__name__}, not a Perceiver.")
-    mean, std = (getattr(description.inputs, name, None) or (0.5, 0.5, 0.5) for name in ("mean", "std"))
-    backbone = description.backbone_call.with_arguments(input_shape=description.inputs.shape)
-    return Pretrained(
-        str(path),
-        backbone,
-        weights,
-        description.class_names or None,
-        mean,
-        std,
-        {},
-        {},
-        trained_on=description.trained_on,
-    )
 
 
 def _read_transformers(container: Container) -> Pretrained:

@@ -1,6 +1,6 @@
 """Separates an NNX model into its structure and a flat dictionary of named arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -76,10 +76,15 @@ class Blueprint:
                 )
 
     def assemble(
-        self, weights: Mapping[str, Any], training_key: jax.Array | None = None, **attributes: Any
+        self,
+        weights: Mapping[str, Any],
+        training_key: jax.Array | None = None,
+        fixed: Collection[str] = (),
+        **attributes: Any,
     ) -> Any:
         """The model around `weights`: in evaluation mode, or in training mode if given a key.
 
+        The layers that own the `fixed` statistics stay in evaluation mode.
         `attributes`, such as `remat` or `compute_dtype`, are set on every layer that has them.
         """
         filled = []
@@ -99,4 +104,8 @@ class Blueprint:
             model.eval()
         else:
             model.train()
+            owners = {name.rpartition("/")[0] for name in fixed}
+            for path, layer in nnx.iter_modules(model) if owners else ():
+                if _name(path) in owners:
+                    layer.eval()
         return model

@@ -9,7 +9,7 @@ from typing import Any
 
 from vidjax.errors import UserError
 
-PROJECT_PACKAGES = ("vidjax", "vivit_jax", "perceiver_jax")
+PROJECT_PACKAGES = ("vidjax", "vivit_jax", "perceiver_jax", "morphmlp_jax", "cvrl_jax")
 
 
 @dataclasses.dataclass(frozen=True)

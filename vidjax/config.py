@@ -17,6 +17,8 @@ from vidjax.errors import UserError, suggest
 
 # A config file's `VARIANTS`: for each name, the fields that it sets.
 Variants = dict[str, dict[str, object]]
+# Its `SWEEPS`: for each name, the runs. A run is "variant,variant field=value data.option=value", or any of that.
+Sweeps = dict[str, list[str]]
 
 CONFIG_MODULE = "vidjax_config_file"
 # Arguments that follow from the data or from other fields, and so never stand in a config.
@@ -79,6 +81,10 @@ def load_config(name: str, overrides: Mapping[str, object] | None = None) -> Con
 def override(config: ConfigDict, values: Mapping[str, object]) -> ConfigDict:
     """Sets existing fields in place. Text is parsed as the field's type, as on the command line."""
     for path, value in values.items():
+        if path == "init.source" and "init" in config and config.init is None:
+            from vidjax.checkpoints.own_models import start_from
+
+            config.init = bind(start_from)  # A config that trains from scratch can start from a run.
         *parents, field = path.split(".")
         node = config
         for parent in parents:
@@ -112,11 +118,14 @@ def to_call(config: ConfigDict, prefix: str = "") -> Call:
     return Call(config.factory, arguments)
 
 
-def flatten(call: Call, prefix: str = "") -> dict[str, Any]:
-    """Every field by its dotted name, with each factory given by its public name."""
+def flatten(call: Call, prefix: str = "", *, changed_only: bool = False) -> dict[str, Any]:
+    """Every field by its dotted name, or each that is not at its default. A factory is its public name."""
     fields = {f"{prefix}factory": call.to_json()["class"]}
     for name, value in call.arguments.items():
-        fields |= flatten(value, f"{prefix}{name}.") if isinstance(value, Call) else {prefix + name: value}
+        if isinstance(value, Call):
+            fields |= flatten(value, f"{prefix}{name}.", changed_only=changed_only)
+        elif not changed_only or value != parameters(call.factory)[name].default:
+            fields[prefix + name] = value
     return fields
 
 

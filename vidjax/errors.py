@@ -30,4 +30,10 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
 def check_choice(field: str, value: object, literal: object) -> None:
     """Refuses a value that the `Literal` type does not list."""
     if value not in get_args(literal):
-        raise UserError(f"{field}={value!r} is unknown. {suggest(str(value), get_args(literal))}")
+        raise UserError(f"{field}={value!r} is unknown. {suggest(str(value), map(str, get_args(literal)))}")
+
+
+def check_rates(**rates: float) -> None:
+    for name, rate in rates.items():
+        if not 0 <= rate < 1:
+            raise UserError(f"{name} must be at least 0 and below 1, not {rate}.")

@@ -106,8 +106,16 @@ class Model:
         task = self._task()
         dataset = open_dataset(Data.of(data), self.description.inputs.kind)
         examples = dataset.for_evaluation(split, self.description.trained_on)
+        references = (
+            dataset.for_evaluation("train", self.description.trained_on) if task.num_references else ()
+        )
         return evaluate(
-            self._outputs, self._weights, task, examples, each_example=lambda: progress(len(examples))
+            self._outputs,
+            self._weights,
+            task,
+            examples,
+            references=references,
+            each_example=lambda: progress(len(examples)),
         )
 
     def save(self, folder: PathLike) -> None:

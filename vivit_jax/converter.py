@@ -136,6 +136,7 @@ def convert(
         new,
         tuple(checkpoint.assumed),
         checkpoint.trained_on,
+        checkpoint.task,
     )
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from vidjax.errors import UserError, check_choice
+from vidjax.errors import UserError, check_choice, check_rates
 from vidjax.layers import Gelu, Noise, TransformerBlock, TubeletEmbedding
 from vivit_jax.encoder import Encoder
 from vivit_jax.factorised import AttentionOrder, FactorisedSelfAttentionBlock, factorised_dot_product
@@ -95,7 +95,7 @@ class ViViT(nnx.Module):
         given |= {"gelu": gelu, "norm_epsilon": norm_epsilon}  # type: ignore[dict-item]
         shape = dataclasses.replace(SIZES[size], **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
         _check_variant(self.variant, self.pooling, shape.num_heads, temporal_depth, order)
-        _check_rates(dropout=dropout, attention_dropout=attention_dropout, stochastic_depth=stochastic_depth)
+        check_rates(dropout=dropout, attention_dropout=attention_dropout, stochastic_depth=stochastic_depth)
 
         self.input_shape = tuple(input_shape)
         self.shape, self.width, self.attention_order = shape, shape.width, order
@@ -217,9 +217,3 @@ def _check_variant(
         raise UserError(f"temporal_depth applies only to factorised_encoder, not to {variant}.")
     if order != "space_time" and variant != "factorised_self_attention":
         raise UserError(f"attention_order applies only to factorised_self_attention, not to {variant}.")
-
-
-def _check_rates(**rates: float) -> None:
-    for name, rate in rates.items():
-        if not 0 <= rate < 1:
-            raise UserError(f"{name} must be at least 0 and below 1, not {rate}.")

@@ -4,11 +4,12 @@ import dataclasses
 import os
 
 from etils import epath
+from flax import nnx
 
 from vidjax.checkpoints.containers import read_container
 from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.saved_model import is_vidjax_model, read_model
-from vidjax.data.clips import VideoClips
+from vidjax.checkpoints.own_models import read_own
+from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.errors import UserError, listing
 from vivit_jax.flax_layouts import is_flax_layout, read_flax_layout
 from vivit_jax.model import ViViT
@@ -60,10 +61,8 @@ def read_source(source: str | os.PathLike[str]) -> Source:
 
 
 def _read_own(path: epath.Path) -> Source:
-    description, weights = read_model(path)
-    model = description.blueprint.assemble(weights).backbone
-    if not isinstance(model, ViViT):
-        raise UserError(f"{path} holds a {type(model).__name__}, not a ViViT.")
+    own = read_own(path, ViViT)
+    model = nnx.eval_shape(lambda: own.backbone.build(rngs=nnx.Rngs(0)))
     settings = {
         **dataclasses.asdict(model.shape),
         "input_shape": model.input_shape,
@@ -73,14 +72,14 @@ def _read_own(path: epath.Path) -> Source:
         "embedding": "tubelet" if model.frames is None else "uniform_frames",
         "temporal_depth": model.temporal_encoder.blocks.depth if model.temporal_encoder else 0,
     }
-    source = Source(
+    return Source(
         str(path),
-        weights,
+        own.weights,
         settings,
         is_image=False,
-        class_names=description.class_names or None,
-        trained_on=description.trained_on,
+        class_names=own.class_names,
+        mean=own.mean,
+        std=own.std,
+        trained_on=own.trained_on,
+        task=own.task,
     )
-    if isinstance(description.inputs, VideoClips):
-        source.mean, source.std = description.inputs.mean or source.mean, description.inputs.std or source.std
-    return source

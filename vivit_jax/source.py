@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vidjax.blueprint import Weights
+from vidjax.calls import Call
 from vidjax.checkpoints.naming import stack_blocks, under
 from vidjax.data.pixels import Rgb
 
@@ -37,6 +38,7 @@ class Source:
     mean: Rgb = (0.5, 0.5, 0.5)
     std: Rgb = (0.5, 0.5, 0.5)
     trained_on: tuple[str, ...] = ()
+    task: Call | None = None
 
 
 def encoder_weights(

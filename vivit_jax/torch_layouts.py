@@ -10,7 +10,17 @@ import numpy as np
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.containers import Container
 from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.naming import class_names_of, fuse, gelu_form, torch_dense, torch_norm, under
+from vidjax.checkpoints.naming import (
+    class_names_of,
+    fuse,
+    gelu_form,
+    label_names,
+    processor_range,
+    rgb,
+    torch_dense,
+    torch_norm,
+    under,
+)
 from vidjax.errors import UserError
 from vivit_jax.sizes import SIZES
 from vivit_jax.source import ENCODER, KERNEL, Source, encoder_weights, is_square, sizes_of
@@ -176,16 +186,10 @@ def _read_transformers_config(source: Source, config: dict[str, Any], preprocess
         else source.guesses["gelu"],
         "norm_epsilon": config.get("layer_norm_eps", source.guesses["norm_epsilon"]),
     }
-    labels = config.get("id2label", {})
-    _name_classes(source, [labels.get(str(index)) for index in range(len(labels))])
+    _name_classes(source, label_names(config))
     # ViViT's processor maps to [-1, 1] with `offset` and then normalises again. The model wants the former.
     if not preprocessor.get("offset", not source.is_image):
-        scale = 255 * (
-            preprocessor.get("rescale_factor", 1 / 255) if preprocessor.get("do_rescale", True) else 1
-        )
-        normalises = preprocessor.get("do_normalize", True)
-        source.mean = _rgb(preprocessor.get("image_mean", 0.5) if normalises else 0, scale)
-        source.std = _rgb(preprocessor.get("image_std", 0.5) if normalises else 1, scale)
+        source.mean, source.std = processor_range(preprocessor)
     if not preprocessor and source.is_image:
         source.assumed.append("pixels in [-1, 1]")
 
@@ -211,18 +215,13 @@ def _read_timm_config(source: Source, config: dict[str, Any]) -> None:
         "gelu": gelu_form(source.name, arguments.get("act_layer", "gelu")),
         "norm_epsilon": 1e-6,
     }
-    source.mean, source.std = _rgb(data.get("mean", 0.5)), _rgb(data.get("std", 0.5))
-    _name_classes(source, config.get("label_names") or [])
+    source.mean, source.std = rgb(data.get("mean", 0.5)), rgb(data.get("std", 0.5))
+    _name_classes(source, label_names(config))
 
 
 def _name_classes(source: Source, names: Sequence[str | None]) -> None:
     if len(names) == len(source.weights.get("head/bias", ())):
         source.class_names = class_names_of(names)
-
-
-def _rgb(values: Any, scale: float = 1.0) -> tuple[float, float, float]:
-    red, green, blue = (round(float(value) / scale, 12) for value in np.broadcast_to(values, 3))
-    return red, green, blue
 
 
 def _block(ledger: Ledger, block: str) -> Weights:

@@ -7,10 +7,11 @@ The paper's top-1 is 78.0. It has not been reproduced here.
 
 from ml_collections import ConfigDict
 
+from cvrl_jax import R3D
 from perceiver_jax import OnGrid, Patches, PlainTransformer, Shuffled, convert
 from perceiver_jax.recipe import paper_recipe
 from vidjax.augment import Augment
-from vidjax.config import Variants, bind
+from vidjax.config import Sweeps, Variants, bind
 from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD, Images
 from vivit_jax import ViViT
 
@@ -53,9 +54,20 @@ VARIANTS: Variants = {
         for order, modality in _ORDERS.items()
     },
     **{
+        f"resnet{order}": {"backbone": bind(OnGrid, modality=modality, network=bind(R3D))}
+        for order, modality in _ORDERS.items()
+    },
+    **{
         f"transformer{order}": {"backbone": bind(PlainTransformer, modality=modality), "inputs.crop_size": 64}
         for order, modality in _ORDERS.items()
     },
+}
+SWEEPS: Sweeps = {
+    "cross_attends": ["cross_attends_1", "cross_attends_2", "cross_attends_4", "", "at_start", "unshared"],
+    "no_towers": [f"no_towers_{count}" for count in (4, 8, 12)],
+    "permuted": [
+        f"{model}{order}".lstrip("_") for model in ("", "resnet", "vit", "transformer") for order in _ORDERS
+    ],
 }
 
 

@@ -7,9 +7,10 @@ The paper's top-1 is 85.7, from the best run on the test set. It has not been re
 
 from ml_collections import ConfigDict
 
+from cvrl_jax import R3D
 from perceiver_jax import OnGrid, PlainTransformer, Points
 from perceiver_jax.recipe import paper_recipe
-from vidjax.config import Variants, bind
+from vidjax.config import Sweeps, Variants, bind
 from vidjax.data import PointClouds
 from vivit_jax import ViViT
 
@@ -26,8 +27,13 @@ VARIANTS: Variants = {
         }
         for patch in (2, 4, 8, 16)
     },
+    "resnet": {
+        "backbone": bind(OnGrid, modality=bind(Points), network=bind(R3D)),
+        "inputs.num_points": 44 * 44,
+    },
     "transformer": {"backbone": bind(PlainTransformer, modality=bind(Points)), "inputs.num_points": 44 * 44},
 }
+SWEEPS: Sweeps = {"baselines": ["", "resnet", "vit_2", "vit_4", "vit_8", "vit_16", "transformer"]}
 
 
 def get_config() -> ConfigDict:

@@ -7,7 +7,7 @@ The paper's top-1 for B/16x2 is 80.0, 78.8, 77.4 and 76.3 for Models 1 to 4. It 
 
 from ml_collections import ConfigDict
 
-from vidjax.config import Variants
+from vidjax.config import Sweeps, Variants
 from vivit_jax.recipe import MODELS, SIZES_FROM_IMAGENET, paper_recipe
 
 _MODEL_2 = MODELS["factorised_encoder"]
@@ -38,6 +38,17 @@ VARIANTS: Variants = {
     "time_space": {**MODELS["factorised_self_attention"], "backbone.attention_order": "time_space"},
     # The paper scores its ablations on four views.
     "four_views": {"inputs.num_crops": 1},
+}
+SWEEPS: Sweeps = {
+    name: [f"four_views,{variant}" for variant in variants]
+    for name, variants in {
+        "models": MODELS,
+        "embedding": ("uniform_frames", "random", "inflate", "central_frame"),
+        "temporal_depth": [f"temporal_depth_{depth}" for depth in (0, 1, 4, 8, 12)],
+        "tubelets": ("", "tubelet_4", "tubelet_8"),
+        "frames": ("", "frames_64", "frames_128"),
+        "crops": ("", "crop_288", "crop_320"),
+    }.items()
 }
 
 

@@ -4,12 +4,12 @@ import dm_pix
 import jax
 import jax.numpy as jnp
 
-_LUMA = (0.2989, 0.587, 0.114)
+LUMA = (0.2989, 0.587, 0.114)
 
 
 def luma(clip: jax.Array) -> jax.Array:
     """[T, H, W, 1]. A weighted sum, since accelerators run a matrix product at reduced precision."""
-    return jnp.sum(clip * jnp.array(_LUMA), axis=-1, keepdims=True)
+    return jnp.sum(clip * jnp.array(LUMA), axis=-1, keepdims=True)
 
 
 def greyscale(clip: jax.Array) -> jax.Array:

@@ -30,7 +30,15 @@ def mirrored_columns(names: Sequence[str], swaps: Sequence[tuple[str, str]]) -> 
 def random_flip(
     key: jax.Array, clips: jax.Array, targets: jax.Array, mirrors: np.ndarray
 ) -> tuple[jax.Array, jax.Array]:
-    """Flips half of the clips [B, T, H, W, C] and their targets [B, K], unless the class has no mirror."""
+    """Flips half of the clips [B, T, H, W, C] and their targets [B, K], unless the class has no mirror.
+
+    Targets [B, H, W] are masks, and are mirrored with their pictures.
+    """
+    if targets.ndim == 3:
+        flipped = jax.random.bernoulli(key, 0.5, (len(clips), 1, 1))
+        return jnp.where(flipped[..., None], jnp.flip(clips, 2), clips), jnp.where(
+            flipped, jnp.flip(targets, 2), targets
+        )
     has_mirror = mirrors != NO_MIRROR
     flipped = jax.random.bernoulli(key, 0.5, (len(clips),)) & jnp.all(has_mirror | (targets == 0), axis=-1)
     return (

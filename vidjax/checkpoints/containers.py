@@ -4,6 +4,9 @@ import dataclasses
 import json
 import os
 import re
+import shutil
+import tarfile
+import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,12 +18,14 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors
 
+from vidjax.data.names import natural_order
 from vidjax.errors import UserError, listing
 
 Tensors = dict[str, np.ndarray]
 
 _USUAL_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "checkpoint")
-_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".msgpack")
+_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".msgpack", ".pyth", ".tar.gz")
+_TENSORFLOW_PART = r"\.(index|data-\d+-of-\d+)$"
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 
 
@@ -39,7 +44,8 @@ def read_container(source: str | os.PathLike[str]) -> Container:
     name = os.fspath(source)
     path = Path(name).expanduser()
     if not path.exists():
-        path = _download(name)
+        index = path.with_name(f"{path.name}.index")  # TensorFlow names a checkpoint by a prefix.
+        path = index if index.exists() else _download(name)
     if path.is_dir():
         path = _weights_file(path)
     configs = (_read_json(path.with_name(file)) for file in ("config.json", "preprocessor_config.json"))
@@ -83,6 +89,8 @@ def _download(name: str) -> Path:
 
 
 def _weights_file(folder: Path) -> Path:
+    if indexes := sorted(folder.glob("[!.]*.index"), key=lambda path: natural_order(path.name)):
+        return indexes[-1]  # Beside it, TensorFlow's `checkpoint` is only a list.
     for name in _USUAL_FILES:
         if (folder / name).is_file():
             return folder / name
@@ -138,6 +146,10 @@ def _read_tensors(path: Path) -> Tensors:
 def _recognise(path: Path) -> tuple[str, Callable[[Path], Mapping[str, Any]]]:
     with path.open("rb") as file:
         start = file.read(64)
+    if re.search(_TENSORFLOW_PART, path.name):
+        return "a TensorFlow checkpoint", _read_tensorflow
+    if start.startswith(b"\x1f\x8b"):
+        return "a .tar.gz archive", _read_tar
     if start[8:9] == b"{" and start[4:8] == bytes(4):
         return "a safetensors file", _read_safetensors
     if start.startswith(b"PK"):
@@ -148,7 +160,9 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Mapping[str, Any]]]:
         return "a Flax checkpoint", lambda path: flax.serialization.msgpack_restore(path.read_bytes())
     if start.startswith(b"version https://git-lfs"):
         raise UserError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
-    raise UserError(f"{path} is not a checkpoint: it is not safetensors, npz, Flax msgpack or PyTorch.")
+    raise UserError(
+        f"{path} is not a checkpoint: it is not safetensors, npz, Flax msgpack, PyTorch or TensorFlow."
+    )
 
 
 def _read_safetensors(path: Path) -> Tensors:
@@ -163,6 +177,22 @@ def _read_archive(path: Path) -> Mapping[str, Any]:
         return _read_torch(path)
     with np.load(path, allow_pickle=False) as arrays:
         return dict(arrays)
+
+
+def _read_tar(path: Path) -> Tensors:
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(path) as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                with Path(folder, Path(member.name).name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        return _read_tensors(_weights_file(Path(folder)))
+
+
+def _read_tensorflow(path: Path) -> Tensors:
+    from vidjax.data.pipeline import import_tensorflow
+
+    reader = import_tensorflow().train.load_checkpoint(re.sub(_TENSORFLOW_PART, "", str(path)))
+    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
 
 def _read_torch(path: Path) -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ from vidjax.calls import Call, parameters
 from vidjax.checkpoints.description import Description, Features
 from vidjax.data.pixels import Rgb
 from vidjax.errors import UserError, listing
-from vidjax.tasks import Classifier
+from vidjax.tasks import Classification, Classifier
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ class Pretrained:
         new: the reason for each part of the backbone that starts fresh, by the prefix of its weights.
         assumed: what the checkpoint does not say, and was taken by convention.
         trained_on: as in `Description`, when the source is one of our own models.
+        task: that the head was trained for, when the source is one of our own models.
     """
 
     source: str
@@ -40,6 +41,7 @@ class Pretrained:
     new: dict[str, str]
     assumed: tuple[str, ...] = ()
     trained_on: tuple[str, ...] = ()
+    task: Call | None = None
 
     @property
     def num_outputs(self) -> int:
@@ -49,10 +51,22 @@ class Pretrained:
     def pre_logits_width(self) -> int | None:
         return len(self.weights.get("pre_logits/bias", ())) or None
 
+    def has_head_for(self, task: Call) -> bool:
+        """Whether `task` would use the head as it was trained."""
+        own = self.task or Call(Classification)
+        kinds: list[Any] = [own.factory, task.factory]
+        is_alike = kinds[0] is kinds[1] or all(issubclass(kind, Classification) for kind in kinds)
+        return is_alike and all(
+            (own.arguments.get(name) or None) == (task.arguments.get(name) or None)
+            for name in kinds[1].head_arguments
+        )
+
     def without_head(self, reason: str) -> "Pretrained":
         kept = {name: array for name, array in self.weights.items() if name.startswith("backbone/")}
         dropped = self.dropped | {name: reason for name in self.weights if name not in kept}
-        return dataclasses.replace(self, weights=kept, dropped=dropped, class_names=None, trained_on=())
+        return dataclasses.replace(
+            self, weights=kept, dropped=dropped, class_names=None, trained_on=(), task=None
+        )
 
     def describe(self, inputs: Call, task: Call | None, class_names: tuple[str, ...]) -> Description:
         """The model that these weights go into, with the source's pixel range unless `inputs` has its own."""
@@ -84,6 +98,8 @@ class Pretrained:
 
         def make(rngs: nnx.Rngs) -> nnx.Module:
             backbone = kept.backbone.build(rngs=rngs)
+            if kept.task:
+                return kept.task.build(class_names=kept.class_names or ()).build_model(backbone, rngs)
             if not num_outputs:
                 return Features(backbone)
             return Classifier(backbone, num_outputs, pre_logits_width=kept.pre_logits_width, rngs=rngs)
@@ -91,7 +107,7 @@ class Pretrained:
         blueprint = Blueprint(make)
         kept.account_for(blueprint)
         model = blueprint.assemble(blueprint.complete(kept.weights))
-        module = model if num_outputs else model.backbone
+        module = model if num_outputs or kept.task else model.backbone
         module.class_names, module.mean, module.std = kept.class_names, kept.mean, kept.std
         return module
 

@@ -7,6 +7,7 @@ from vidjax.data.clips import VideoClips
 from vidjax.data.clips_with_sound import ClipsWithSound
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.images import Images
+from vidjax.data.images_with_masks import ImagesWithMasks
 from vidjax.data.inputs import Inputs
 from vidjax.data.location import Data
 from vidjax.data.point_clouds import PointClouds
@@ -22,6 +23,7 @@ __all__ = [
     "Dataset",
     "Example",
     "Images",
+    "ImagesWithMasks",
     "Inputs",
     "MediaError",
     "PointClouds",

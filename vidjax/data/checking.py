@@ -15,9 +15,10 @@ from etils import epath
 
 from vidjax.console import progress_bar
 from vidjax.data.examples import MEDIA_FILE, Dataset, Example
+from vidjax.data.masks import IGNORED, Masked
 from vidjax.data.point_clouds import PointClouds
 from vidjax.data.workers import Workers
-from vidjax.errors import MediaError
+from vidjax.errors import MediaError, UserError
 
 _FRAMES_AT_ONCE, _THUMBNAIL = 20_000, (16, 16)
 _AUDIO_RATE = 8000
@@ -31,6 +32,7 @@ class Facts(NamedTuple):
     size: tuple[int, int] | None = None
     fps: float | None = None
     rotation: int = 0
+    classes: tuple[str, ...] = ()  # Those in its mask.
 
 
 @dataclasses.dataclass
@@ -86,6 +88,8 @@ def check(
                 )
                 continue
             by_content[facts.content] += uses
+            for split, _ in uses:
+                report.counts[split].update(facts.classes)
             report.sizes.update([f"{facts.size[1]}x{facts.size[0]}"] if facts.size else [])
             report.frame_rates.update([f"{facts.fps:.4g}"] if facts.fps else [])
             rotated += [f"{file.path}: {facts.rotation} degrees"] if facts.rotation else []
@@ -119,6 +123,15 @@ def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
                 video.read(np.arange(start, min(start + _FRAMES_AT_ONCE, count)), size=_THUMBNAIL)
             rate = (count - 1) / (video.timestamps[-1] - video.timestamps[0]) if count > 1 else None
             facts = Facts("", video.duration, video.size, rate and round(rate, 1), video.rotation)
+    if isinstance(file.storage, Masked):
+        try:
+            values = np.unique(file.storage.mask(file.path))
+        except UserError as error:
+            raise MediaError(str(error)) from None
+        facts = facts._replace(
+            classes=tuple(file.storage.class_names[value] for value in values[values != IGNORED]),
+            duration=math.inf,
+        )
     content = hashlib.blake2b()
     for piece in file.storage.content(file.path):
         content.update(piece)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from typing import Literal
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.pixels import Pixels
 from vidjax.data.storage import Footage
-from vidjax.errors import UserError
+from vidjax.errors import check_choice
+
+FrameSampling = Literal["stride", "span", "segments"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,8 +20,15 @@ class VideoClips(Pixels):
     """Clips [T, H, W, 3], sampled in seconds: frames are `stride / fps` apart at any rate of the file.
 
     Attributes:
+        frame_sampling: with "stride" a short video loops. "span" spreads the frames over the clip's whole
+            length, and holds a short video's last frame. "segments" cuts the whole video into `num_frames`
+            equal parts, and takes a frame from each.
         source_fps: the rate of frame folders and JPEG records, which have no timestamps. Unset, it is `fps`.
         scale_jitter: in training, height and width are each stretched by a factor from this range.
+        crop_area: in place of that, the range of a training crop's share of the frame.
+        crop_aspect: the range of that crop's width over its height, relative to that of `crop_size`.
+        crop_rule: how it is drawn; see `sampling.area_box`.
+        view_size: the side of the crops in evaluation and prediction, if it is not `crop_size`.
         num_clips: views along time, in evaluation and prediction.
         num_crops: views along the long side, for each of those.
     """
@@ -26,8 +36,13 @@ class VideoClips(Pixels):
     num_frames: int = 32
     stride: int = 2
     fps: float = 25.0
+    frame_sampling: FrameSampling = "stride"
     source_fps: float | None = None
-    scale_jitter: tuple[float, float] = (0.9, 1.33)
+    scale_jitter: sampling.Range = (0.9, 1.33)
+    crop_area: sampling.Range | None = None
+    crop_aspect: sampling.Range = (3 / 4, 4 / 3)
+    crop_rule: sampling.CropRule = "inception"
+    view_size: int | None = None
     num_clips: int = 4
     num_crops: int = 3
 
@@ -36,14 +51,23 @@ class VideoClips(Pixels):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_positive(
-            "num_frames", "stride", "fps", "source_fps", "scale_jitter", "num_clips", "num_crops"
+            "num_frames", "stride", "fps", "source_fps", "view_size", "num_clips", "num_crops"
         )
-        if self.scale_jitter[0] > self.scale_jitter[1]:
-            raise UserError(f"inputs.scale_jitter must be (lowest, highest), not {self.scale_jitter}.")
+        self._check_ranges(self.crop_area, scale_jitter=self.scale_jitter, crop_aspect=self.crop_aspect)
+        check_choice("inputs.frame_sampling", self.frame_sampling, FrameSampling)
+        check_choice("inputs.crop_rule", self.crop_rule, sampling.CropRule)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.num_frames, *self.crop, 3)
+
+    @property
+    def host_shape(self) -> tuple[int, ...]:
+        return (self.num_frames, *self._view, 3)
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.shape if self.view_size else self.host_shape
 
     @property
     def seconds(self) -> float:
@@ -57,20 +81,28 @@ class VideoClips(Pixels):
         with self._open(example) as video:
             begin, length = self._extent(example, video)
             start = sampling.random_start(length, self.num_frames, self.stride, rng)
-            resized = sampling.covering_size(video.size, self.crop, self.resize_ratio)
-            box = sampling.random_box(video.size, resized, self.crop, self.scale_jitter, rng)
-            clip = video.read(self._frame_indices(video, begin, start, length), box=box, size=self.crop)
+            if self.frame_sampling == "segments":
+                shown = self._shown_frames(example, video)
+                indices = shown[sampling.random_in_segments(len(shown), self.num_frames, rng)]
+            else:
+                indices = self._frame_indices(video, begin, start, length)
+            clip = video.read(indices, box=self._random_box(video.size, rng), size=self.crop)
         return self._finish(example, clip[None], begin, start, length)[0]
 
     def views(self, example: Example) -> np.ndarray:
         with self._open(example) as video:
             begin, length = self._extent(example, video)
             starts = sampling.spread_starts(length, self.num_frames, self.stride, self.num_clips)
-            resized = sampling.covering_size(video.size, self.crop, self.resize_ratio)
+            if self.frame_sampling == "segments":
+                shown = self._shown_frames(example, video)
+                indices = shown[sampling.spread_in_segments(len(shown), self.num_frames, self.num_clips)]
+            else:
+                indices = self._frame_indices(video, begin, starts, length)
+            resized = sampling.covering_size(video.size, self._view, self.resize_ratio)
             # One read serves every view, so a frame that clips share is decoded once.
-            frames = video.read(self._frame_indices(video, begin, starts, length).ravel(), size=resized)
+            frames = video.read(indices.ravel(), size=resized)
         clips = frames.reshape(self.num_clips, self.num_frames, *resized, 3)
-        (height, width), corners = self.crop, sampling.spread_corners(resized, self.crop, self.num_crops)
+        (height, width), corners = self._view, sampling.spread_corners(resized, self._view, self.num_crops)
         crops = [
             np.stack([clip[:, top : top + height, left : left + width] for top, left in corners])
             for clip in clips
@@ -81,6 +113,15 @@ class VideoClips(Pixels):
                 for views, start in zip(crops, starts, strict=True)
             ]
         )
+
+    def duration(self, example: Example) -> float:
+        """Of the whole recording, in seconds."""
+        with self._open(example) as video:
+            return video.duration
+
+    @property
+    def _view(self) -> sampling.Size:
+        return (self.view_size, self.view_size) if self.view_size else self.crop
 
     def _finish(
         self, example: Example, clips: np.ndarray, begin: float, start: int, length: int
@@ -99,5 +140,19 @@ class VideoClips(Pixels):
     def _frame_indices(
         self, video: Footage, begin: float, starts: np.ndarray | int, length: int
     ) -> np.ndarray:
-        ticks = sampling.clip_ticks(starts, length, self.num_frames, self.stride)
+        spread = sampling.span_ticks if self.frame_sampling == "span" else sampling.clip_ticks
+        ticks = spread(starts, length, self.num_frames, self.stride)
         return sampling.frames_at(video.timestamps, begin + ticks / self.fps)
+
+    def _shown_frames(self, example: Example, video: Footage) -> np.ndarray:
+        """As many indices as the example has frames, evenly spaced in time."""
+        begin, seconds = example.span(video.duration)
+        count = sampling.num_ticks(seconds, len(video.timestamps) / video.duration)
+        return sampling.frames_at(video.timestamps, begin + (np.arange(count) + 0.5) * seconds / count)
+
+    def _random_box(self, frame: sampling.Size, rng: np.random.Generator) -> sampling.Box:
+        if self.crop_area:
+            box = sampling.area_box(frame, self.crop, self.crop_area, self.crop_aspect, self.crop_rule, rng)
+            return box or sampling.centre_box(frame, self.crop, 1.0)
+        resized = sampling.covering_size(frame, self.crop, self.resize_ratio)
+        return sampling.random_box(frame, resized, self.crop, self.scale_jitter, rng)

@@ -9,6 +9,7 @@ import numpy as np
 from vidjax.data.clips import VideoClips
 from vidjax.data.examples import Example
 from vidjax.data.waveforms import draw_waveform
+from vidjax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,8 @@ class ClipsWithSound(VideoClips):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_positive("sample_rate")
+        if self.frame_sampling != "stride" or self.view_size:
+            raise UserError("Clips with sound take only frame_sampling='stride', and no view_size.")
 
     @property
     def shape(self) -> Any:

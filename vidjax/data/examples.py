@@ -30,6 +30,10 @@ class Example:
         return self.start is not None or self.end is not None
 
     @property
+    def is_labelled(self) -> bool:
+        return bool(self.labels) or self.storage.has_mask
+
+    @property
     def file_name(self) -> str:
         return self.path.rpartition("/")[2]
 
@@ -79,9 +83,14 @@ class Dataset:
     def has_validation(self) -> bool:
         return self._validation_split() is not None
 
+    @property
+    def training_examples(self) -> Sequence[Example]:
+        """With none held out."""
+        return self._split(UNSPLIT if UNSPLIT in self.splits else "train")
+
     def train_and_validation(self) -> tuple[Sequence[Example], Sequence[Example]]:
         """The data's own splits, or else a stratified hold-out that depends only on the file names."""
-        examples = self._split(UNSPLIT if UNSPLIT in self.splits else "train")
+        examples = self.training_examples
         if self.has_validation:
             return examples, self.for_evaluation("val")
         if not self.class_names:
@@ -123,7 +132,9 @@ class Dataset:
         return chosen
 
     def _validation_split(self) -> str | None:
-        labelled = [name for name in ("val", "test") if name in self.splits and self.splits[name][0].labels]
+        labelled = [
+            name for name in ("val", "test") if name in self.splits and self.splits[name][0].is_labelled
+        ]
         return labelled[0] if labelled else None
 
     def _split(self, name: str) -> Sequence[Example]:
@@ -133,19 +144,29 @@ class Dataset:
 
 
 def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Splits each class's files four to one. A class of two or more files lands on both sides.
+    """Splits each class's files four to one. A class of two or more files lands on both sides."""
+    held_out: set[str] = set()
+    for files in _files_by_class(examples):
+        held_out.update(files[: max(1, round(HELD_OUT_SHARE * len(files))) if len(files) > 1 else 0])
+    return [item for item in examples if item.path not in held_out], [
+        item for item in examples if item.path in held_out
+    ]
+
+
+def labelled_subset(examples: Sequence[Example], fraction: float) -> list[Example]:
+    """That share of each class's files, and at least one. A smaller subset lies within a larger one."""
+    kept = {
+        path for files in _files_by_class(examples) for path in files[: max(1, round(fraction * len(files)))]
+    }
+    return [example for example in examples if example.path in kept]
+
+
+def _files_by_class(examples: Sequence[Example]) -> list[list[str]]:
+    """Each class's paths, in an order that looks random but depends only on the file names.
 
     The segments of one file share a scene, so they stay together, under the class of the first.
     """
     by_class = defaultdict(list)
     for first in {example.path: example for example in reversed(examples)}.values():
-        by_class[first.labels[:1]].append(first)
-    held_out: set[str] = set()
-    for files in by_class.values():
-        count = max(1, round(HELD_OUT_SHARE * len(files))) if len(files) > 1 else 0
-        held_out.update(
-            file.path for file in sorted(files, key=lambda file: (digest(file.file_name), file.path))[:count]
-        )
-    return [item for item in examples if item.path not in held_out], [
-        item for item in examples if item.path in held_out
-    ]
+        by_class[first.labels[:1]].append((digest(first.file_name), first.path))
+    return [[path for _, path in sorted(files)] for files in by_class.values()]

@@ -1,5 +1,6 @@
 """Media that has no container: a series of encoded pictures, or of samples."""
 
+import functools
 import io
 from collections.abc import Callable
 
@@ -9,7 +10,7 @@ from PIL import Image, ImageOps
 from vidjax.data.media import limits
 from vidjax.data.media.audio import resample
 from vidjax.data.media.files import Unreadable, reporting
-from vidjax.data.sampling import Box, Size
+from vidjax.data.sampling import Boxes, Size, each_box
 
 # The formats that frames come in. Pillow's others include some that run a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
@@ -31,20 +32,26 @@ class Frames:
         self.size: Size = first.size if is_turned else first.size[::-1]
 
     def read(
-        self, indices: np.ndarray, *, box: Box | None = None, size: Size | None = None, precise: bool = False
+        self,
+        indices: np.ndarray,
+        *,
+        box: Boxes | None = None,
+        size: Size | None = None,
+        precise: bool = False,
     ) -> np.ndarray:
-        top, left, height, width = box or (0, 0, *self.size)
-        size = size or (height, width)
-        wanted, slots = np.unique(indices, return_inverse=True)
+        boxes, size = each_box(box, size, self.size, len(indices))
         with reporting(self._name):
             limits.check_result_size(len(indices) * size[0] * size[1] * 3)
-            pictures = [
-                self._upright(index).resize(
+            clip, upright = (
+                np.empty((len(indices), *size, 3), np.uint8),
+                functools.lru_cache(1)(self._upright),
+            )
+            for slot in np.argsort(indices):
+                top, left, height, width = boxes[slot]
+                clip[slot] = upright(indices[slot]).resize(
                     size[::-1], Image.Resampling.BILINEAR, (left, top, left + width, top + height)
                 )
-                for index in wanted
-            ]
-        return np.stack([np.asarray(pictures[slot]) for slot in slots])
+        return clip
 
     def close(self) -> None:
         pass

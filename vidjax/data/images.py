@@ -2,17 +2,15 @@
 
 import contextlib
 import dataclasses
-import math
 
 import numpy as np
 
 from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.pixels import Pixels
-from vidjax.errors import UserError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_FIRST_FRAME = np.zeros(1, int)
+FIRST_FRAME = np.zeros(1, int)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,13 +29,7 @@ class Images(Pixels):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (
-            0 < self.crop_area[0] <= self.crop_area[1] <= 1 and 0 < self.crop_aspect[0] <= self.crop_aspect[1]
-        ):
-            raise UserError(
-                "inputs.crop_area and inputs.crop_aspect must be positive (lowest, highest), the area at "
-                "most 1."
-            )
+        self._check_ranges(self.crop_area, crop_aspect=self.crop_aspect)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,20 +47,8 @@ class Images(Pixels):
 
     def _read(self, example: Example, rng: np.random.Generator | None) -> np.ndarray:
         with contextlib.closing(example.storage.footage(example.path, 1.0)) as picture:
-            box = (rng and self._random_box(picture.size, rng)) or self._centre_box(picture.size)
-            return picture.read(_FIRST_FRAME, box=box, size=self.crop)
-
-    def _random_box(self, frame: sampling.Size, rng: np.random.Generator) -> sampling.Box | None:
-        """None if ten draws do not fit, as in a panorama."""
-        for _ in range(10):
-            area = rng.uniform(*self.crop_area) * frame[0] * frame[1]
-            aspect = math.exp(rng.uniform(*np.log(self.crop_aspect))) * self.crop[1] / self.crop[0]
-            height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-            if 0 < height <= frame[0] and 0 < width <= frame[1]:
-                return sampling.place_box(frame, (height, width), rng)
-        return None
-
-    def _centre_box(self, frame: sampling.Size) -> sampling.Box:
-        scale = min(frame[0] / self.crop[0], frame[1] / self.crop[1]) / self.resize_ratio
-        height, width = (max(1, int(side * scale + 1e-6)) for side in self.crop)
-        return (frame[0] - height + 1) // 2, (frame[1] - width + 1) // 2, height, width
+            box = rng and sampling.area_box(
+                picture.size, self.crop, self.crop_area, self.crop_aspect, "inception", rng
+            )
+            box = box or sampling.centre_box(picture.size, self.crop, self.resize_ratio)
+            return picture.read(FIRST_FRAME, box=box, size=self.crop)

@@ -23,13 +23,18 @@ class Inputs(abc.ABC):
 
     @property
     def host_shape(self) -> tuple[int, ...]:
-        """The shape of one sample, as the host loads it."""
+        """The shape of one view, as the host loads it."""
         return self.shape
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """The shape of one training sample, as the host loads it."""
+        return self.host_shape
 
     @property
     @abc.abstractmethod
     def num_views(self) -> int:
-        """How many samples of an example are scored."""
+        """How many samples of an example are scored; or usually are, if that varies."""
 
     @abc.abstractmethod
     def sample(self, example: Example, rng: np.random.Generator) -> np.ndarray:
@@ -38,6 +43,14 @@ class Inputs(abc.ABC):
     @abc.abstractmethod
     def views(self, example: Example) -> np.ndarray:
         """On the host: the fixed samples [views, ...] for evaluation and prediction."""
+
+    def join_views(self, example: Example, outputs: np.ndarray) -> np.ndarray:
+        """On the host: lets views that are parts of a whole put their outputs [views, ...] together."""
+        return outputs
+
+    def unpack(self, samples: Any, targets: Any) -> tuple[Any, Any]:
+        """On the device: a training batch as `to_float` values and targets. A sample may hold its target."""
+        return self.to_float(samples), targets
 
     def to_float(self, batch: Any) -> Any:
         """On the device: the values that augmentation works on, which for pixels is RGB in [0, 1]."""
@@ -50,6 +63,10 @@ class Inputs(abc.ABC):
     def draw(self, values: Any) -> np.ndarray:
         """For `vidjax preview`: one example of `to_float` as pictures [frames, H, W, 3] in [0, 1]."""
         raise UserError(f"{type(self).__name__} does not define draw(), so it cannot be previewed.")
+
+    def draw_sample(self, values: Any, target: np.ndarray) -> np.ndarray:
+        """The same for one example of `unpack`."""
+        return self.draw(values)
 
     def _check_positive(self, *fields: str) -> None:
         for field in fields:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal["video", "image", "audio", "points"]
+Kind = Literal["video", "image", "audio", "points", "masked_image"]
 
 
 def _suffixes(names: str) -> frozenset[str]:
@@ -24,6 +24,7 @@ ANY_SUFFIX = frozenset().union(*SUFFIXES.values()) - {".txt"}  # That is more of
 READABLE: dict[Kind | None, tuple[Kind, ...]] = {
     "video": ("video", "image"),
     "image": ("image",),
+    "masked_image": ("image",),
     "audio": ("audio", "video"),
     "points": ("points",),
     None: ("video", "image", "audio", "points"),

@@ -19,11 +19,11 @@ from etils import epath
 
 from vidjax.data import sampling
 from vidjax.data.examples import Example
-from vidjax.data.media import limits, read_audio
+from vidjax.data.media import read_audio
 from vidjax.data.media.files import MediaFile, Unreadable, reporting
 from vidjax.data.media.geometry import Geometry
-from vidjax.data.media.rendering import Renderer
-from vidjax.data.sampling import Box, Size
+from vidjax.data.media.rendering import Canvas
+from vidjax.data.sampling import Boxes, Size, each_box
 from vidjax.data.storage import Footage, Storage, naming
 from vidjax.errors import MediaError
 
@@ -86,28 +86,24 @@ class _PackedVideo:
         self.timestamps = self.table["timestamp"]
 
     def read(
-        self, indices: np.ndarray, *, box: Box | None = None, size: Size | None = None, precise: bool = False
+        self,
+        indices: np.ndarray,
+        *,
+        box: Boxes | None = None,
+        size: Size | None = None,
+        precise: bool = False,
     ) -> np.ndarray:
-        box = box or (0, 0, *self.size)
-        size = size or box[2:]
-        renderer = Renderer(Geometry(self.size, False, False, False), box, size, precise=precise)
-        slots: dict[int, list[int]] = {}
-        for slot, index in enumerate(np.asarray(indices).tolist()):
-            slots.setdefault(index, []).append(slot)
+        numbers = np.asarray(indices).tolist()
         with reporting(self._name):
-            limits.check_result_size(len(indices) * size[0] * size[1] * 3)
-            clip = np.empty((len(indices), *size, 3), np.uint8)
+            geometry = Geometry(self.size, False, False, False)
+            canvas = Canvas(geometry, numbers, *each_box(box, size, self.size, len(numbers)), precise)
             decoder: Any = av.CodecContext.create(CODEC, "r")
             decoder.thread_count = 1
-            for group, wanted in itertools.groupby(sorted(slots), lambda index: index // GROUP):
+            for group, wanted in itertools.groupby(sorted(numbers), lambda index: index // GROUP):
                 for index, packet in self._packets(group * GROUP, max(wanted) + 1):
                     (frame,) = decoder.decode(packet)
-                    if index in slots:
-                        first, *repeats = slots[index]
-                        clip[first] = renderer.render(frame)
-                        for slot in repeats:
-                            clip[slot] = clip[first]
-        return clip
+                    canvas.draw(index, frame)
+        return canvas.clip
 
     def close(self) -> None:
         self._file.close()

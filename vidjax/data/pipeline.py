@@ -1,4 +1,4 @@
-"""The tf.data pipeline that turns the training stream into batches. TensorFlow is used nowhere else."""
+"""The tf.data pipeline that turns the training stream into batches."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def training_batches(
         except Exception as error:
             errors.append(error)
             return (
-                np.zeros(stream.inputs.host_shape, stream.inputs.host_dtype),
+                np.zeros(stream.inputs.sample_shape, stream.inputs.host_dtype),
                 blank_target,
                 "[]",
                 errors.index(error),

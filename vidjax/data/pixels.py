@@ -40,6 +40,15 @@ class Pixels(Inputs):
     def crop(self) -> sampling.Size:
         return (self.crop_size, self.crop_size) if isinstance(self.crop_size, int) else self.crop_size
 
+    def _check_ranges(self, area: sampling.Range | None = None, **ranges: sampling.Range) -> None:
+        for field, (lowest, highest) in (ranges | ({"crop_area": area} if area else {})).items():
+            if not 0 < lowest <= highest:
+                raise UserError(
+                    f"inputs.{field} must be (lowest, highest), both positive, not {lowest, highest}."
+                )
+        if area and area[1] > 1:
+            raise UserError(f"inputs.crop_area holds shares of the frame, at most 1, not {area}.")
+
     def to_float(self, batch: "jax.Array") -> "jax.Array":
         return batch.astype(np.float32) / 255
 

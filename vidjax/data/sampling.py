@@ -1,11 +1,17 @@
-"""Which frames and which pixels make a clip. The formulas are those of the official ViViT pipeline."""
+"""Which frames and which pixels make a clip. The formulas are those of the papers' official pipelines."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 Size = tuple[int, int]  # (height, width)
 Box = tuple[int, int, int, int]  # (top, left, height, width)
+Boxes = Box | Sequence[Box]  # For all frames, or for each.
+Range = tuple[float, float]
+# How a random box of a given range of areas is drawn: see `area_box`.
+CropRule = Literal["inception", "tensorflow"]
 
 # Containers round timestamps to as little as a millisecond.
 _TIMESTAMP_SLACK = 2e-3
@@ -36,6 +42,25 @@ def clip_ticks(starts: np.ndarray | int, length: int, num_frames: int, stride: i
     return (np.asarray(starts)[..., None] + np.arange(num_frames) * stride) % length
 
 
+def span_ticks(starts: np.ndarray | int, length: int, num_frames: int, stride: int) -> np.ndarray:
+    """Ticks [..., num_frames], spread over the whole span. A short video holds its last frame."""
+    offsets = np.linspace(0, num_frames * stride - 1, num_frames).astype(int)
+    return np.minimum(np.asarray(starts)[..., None] + offsets, length - 1)
+
+
+def random_in_segments(count: int, num_frames: int, rng: np.random.Generator) -> np.ndarray:
+    """Of `count` frames, one from each of `num_frames` equal segments."""
+    edges = np.round(np.arange(num_frames + 1) * (count - 1) / num_frames).astype(int)
+    return rng.integers(edges[:-1], edges[1:], endpoint=True)
+
+
+def spread_in_segments(count: int, num_frames: int, num_clips: int) -> np.ndarray:
+    """[clips, frames]: each clip takes the same place in every segment."""
+    segment = (count - 1) / num_frames
+    places = np.floor(segment * np.arange(1, num_clips + 1) / (num_clips + 1))
+    return (np.round(segment * np.arange(num_frames)) + places[:, None]).astype(int)
+
+
 def covering_size(frame: Size, crop: Size, resize_ratio: float) -> Size:
     """The smallest size of the frame's own proportions that holds `resize_ratio` times the crop."""
     height, width = (round(side * resize_ratio) for side in crop)
@@ -56,6 +81,44 @@ def random_box(
         for side, resized_side, kept in zip(frame, resized, crop, strict=True)
     )
     return place_box(frame, (height, width), rng)
+
+
+def area_box(
+    frame: Size, crop: Size, area: Range, aspect: Range, rule: CropRule, rng: np.random.Generator
+) -> Box | None:
+    """A box with `area` of the frame, and `aspect` times the crop's width over height. None if none is found.
+
+    "inception" draws the area evenly and the aspect on a log scale. "tensorflow" draws the aspect evenly
+    and then any height that fits, which favours small boxes.
+    """
+    least, most = (share * frame[0] * frame[1] for share in area)
+    for _ in range(10 if rule == "inception" else 100):
+        if rule == "inception":
+            pixels = rng.uniform(*area) * frame[0] * frame[1]
+            ratio = math.exp(rng.uniform(*np.log(aspect))) * crop[1] / crop[0]
+            height, width = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
+        else:
+            ratio = rng.uniform(*aspect) * crop[1] / crop[0]
+            lowest = math.ceil(math.sqrt(least / ratio))
+            highest = int(min(math.sqrt(most / ratio), frame[1] / ratio, frame[0]))
+            height = int(rng.integers(lowest, highest + 1)) if lowest <= highest else 0
+            width = round(height * ratio)
+        if 0 < height <= frame[0] and 0 < width <= frame[1]:
+            return place_box(frame, (height, width), rng)
+    return None
+
+
+def centre_box(frame: Size, crop: Size, resize_ratio: float) -> Box:
+    scale = min(frame[0] / crop[0], frame[1] / crop[1]) / resize_ratio
+    height, width = (max(1, int(side * scale + 1e-6)) for side in crop)
+    return (frame[0] - height + 1) // 2, (frame[1] - width + 1) // 2, height, width
+
+
+def each_box(boxes: Any, size: Size | None, frame: Size, count: int) -> tuple[list[Box], Size]:
+    """The arguments of a read of `count` frames, with their defaults: the whole frame, at the box's size."""
+    boxes = (0, 0, *frame) if boxes is None else boxes
+    listed = [tuple(boxes)] if np.ndim(boxes) == 1 else [tuple(box) for box in boxes]
+    return listed * count if len(listed) == 1 else listed, listed[0][2:] if size is None else size
 
 
 def place_box(frame: Size, size: Size, rng: np.random.Generator) -> Box:

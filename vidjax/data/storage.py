@@ -6,14 +6,14 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from etils import epath
 
 from vidjax.data.kinds import SUFFIXES, Kind, suffix_of
 from vidjax.data.names import digest, is_clutter, natural_order
-from vidjax.data.sampling import Box, Size
+from vidjax.data.sampling import Boxes, Size
 from vidjax.errors import MediaError, listing
 
 
@@ -26,7 +26,12 @@ class Footage(Protocol):
     rotation: int
 
     def read(
-        self, indices: np.ndarray, *, box: Box | None = None, size: Size | None = None, precise: bool = False
+        self,
+        indices: np.ndarray,
+        *,
+        box: Boxes | None = None,
+        size: Size | None = None,
+        precise: bool = False,
     ) -> np.ndarray: ...
 
     def close(self) -> None: ...
@@ -38,6 +43,8 @@ class Storage:
 
     Each method takes the example's path, which is also what messages call it, and raises `MediaError`.
     """
+
+    has_mask: ClassVar[bool] = False
 
     def footage(self, path: str, fps: float) -> Footage:
         """`fps` is for frames that have no timestamps."""

@@ -37,9 +37,10 @@ class TrainingStream:
     target: Callable[[Example], np.ndarray]
     seed: int
     max_broken_files: int
+    repeats: int = 1  # Neighbouring rows that show the same example, each with its own draws.
 
     def index_at(self, position: int) -> int:
-        epoch, offset = divmod(position, len(self.examples))
+        epoch, offset = divmod(position // self.repeats, len(self.examples))
         return int(_shuffle(self.seed, epoch, len(self.examples))[offset])
 
     def load(self, position: int, workers: Workers) -> Sample:

@@ -4,9 +4,11 @@ Weights are float32. A layer computes in the dtype of its input, so one cast of 
 """
 
 from vidjax.layers.attention import attention
-from vidjax.layers.basic import Dense, LayerNorm
+from vidjax.layers.basic import Dense, LayerNorm, unit_length
 from vidjax.layers.batch_axis import constrain_batch, per_shard
-from vidjax.layers.embeddings import TubeletEmbedding
+from vidjax.layers.batch_norm import BatchNorm
+from vidjax.layers.convolution import Conv3d, conv3d, max_pool
+from vidjax.layers.embeddings import TubeletEmbedding, as_clips
 from vidjax.layers.noise import Noise
 from vidjax.layers.stack import BlockStack
 from vidjax.layers.transformer import (
@@ -21,7 +23,9 @@ from vidjax.layers.transformer import (
 __all__ = [
     "AttentionBranch",
     "AttentionPattern",
+    "BatchNorm",
     "BlockStack",
+    "Conv3d",
     "Dense",
     "Gelu",
     "LayerNorm",
@@ -30,7 +34,11 @@ __all__ = [
     "TransformerBlock",
     "TransformerShape",
     "TubeletEmbedding",
+    "as_clips",
     "attention",
     "constrain_batch",
+    "conv3d",
+    "max_pool",
     "per_shard",
+    "unit_length",
 ]

@@ -7,6 +7,7 @@ from vidjax.layers import attention_kernels as kernels
 from vidjax.layers.batch_axis import per_shard
 from vidjax.layers.blockwise_attention import blockwise
 from vidjax.layers.noise import NO_NOISE, Noise
+from vidjax.layers.platforms import by_platform
 
 # Fused kernels work on tiles of 128 tokens; shorter sequences would be mostly padding.
 MIN_FUSED_LENGTH = 128
@@ -26,7 +27,7 @@ def _attend_on_platform(query: jax.Array, key: jax.Array, value: jax.Array) -> j
         forms["tpu"] = kernels.splash
         if query.dtype in (jnp.bfloat16, jnp.float16) and kernels.cudnn_takes(query.shape[-1]):
             forms["cuda"] = kernels.cudnn
-    attended = jax.lax.platform_dependent(
+    attended = by_platform(
         *(array.reshape(-1, *array.shape[-3:]) for array in (query, key, value)),
         default=kernels.head_by_head,
         **forms,

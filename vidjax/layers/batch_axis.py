@@ -19,11 +19,14 @@ def constrain_batch(array: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(array, BATCH_SPEC) if _is_split(len(array)) else array
 
 
-def per_shard(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    """Runs `function` on each device's own examples.
+def per_shard(
+    function: Callable[..., jax.Array], *arrays: jax.Array, shared: tuple[jax.Array, ...] = ()
+) -> jax.Array:
+    """Runs `function` on each device's own examples, followed by the whole of each `shared` array.
 
     The partitioner cannot split a fused kernel or a loop over examples: it would gather the whole batch.
     """
     if not _is_split(len(arrays[0])):
-        return function(*arrays)
-    return jax.shard_map(function, in_specs=BATCH_SPEC, out_specs=BATCH_SPEC, check_vma=False)(*arrays)
+        return function(*arrays, *shared)
+    specs = (BATCH_SPEC,) * len(arrays) + (PartitionSpec(),) * len(shared)
+    return jax.shard_map(function, in_specs=specs, out_specs=BATCH_SPEC, check_vma=False)(*arrays, *shared)

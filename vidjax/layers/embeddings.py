@@ -7,6 +7,20 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from vidjax.errors import UserError
+
+
+def as_clips(inputs: jax.Array, built_for: tuple[int, ...], model: str) -> jax.Array:
+    """Checks a batch for a backbone that takes any size, and gives pictures a time axis."""
+    if inputs.ndim != len(built_for) + 1 or inputs.shape[-1] != built_for[-1]:
+        expected = "clips [B, T, H, W," if len(built_for) == 4 else "pictures [B, H, W,"
+        raise UserError(
+            f"This {model} takes {expected} {built_for[-1]}], but got an array of shape {inputs.shape}."
+        )
+    if not jnp.issubdtype(inputs.dtype, jnp.floating):
+        raise UserError(f"{model} takes normalised floating-point values, not {inputs.dtype}.")
+    return jnp.asarray(inputs) if inputs.ndim == 5 else jnp.asarray(inputs)[:, None]
+
 
 class TubeletEmbedding(nnx.Module):
     """A convolution whose stride is its kernel, computed as one reshape and one matrix product."""

@@ -33,12 +33,13 @@ class Noise:
     def attention_dropout(self, weights: jax.Array) -> jax.Array:
         return self._drop(weights, self.attention_dropout_rate)
 
-    def drop_branch(self, branch: jax.Array) -> jax.Array:
-        """Stochastic depth: zeroes whole examples of [B, ...]. As in Scenic, survivors are not rescaled."""
+    def drop_branch(self, branch: jax.Array, *, rescale: bool = False) -> jax.Array:
+        """Stochastic depth: zeroes whole examples of [B, ...]. Scenic leaves the survivors as they are."""
         if self.key is None or self.branch_drop_rate is None:
             return branch
         shape = (len(branch),) + (1,) * (branch.ndim - 1)
-        return jnp.where(jax.random.bernoulli(self.key, self.branch_drop_rate, shape), 0, branch)
+        kept = branch / (1 - self.branch_drop_rate).astype(branch.dtype) if rescale else branch
+        return jnp.where(jax.random.bernoulli(self.key, self.branch_drop_rate, shape), 0, kept)
 
     def _drop(self, values: jax.Array, rate: float) -> jax.Array:
         if self.key is None or rate == 0:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from vidjax.layers.batch_axis import constrain_batch
@@ -21,15 +22,27 @@ def is_stacked(weight_name: str) -> bool:
 class BlockStack(nnx.Module):
     """Blocks whose weights are stacked along a leading axis. A block holds parameters and no other state.
 
+    `stochastic_depth` is each block's drop rate, or the last block's, rising from 0 at the first.
+
     Two attributes change how it runs but not what it computes; set them with `set_attributes`:
     `scan_layers` compiles one block for any depth, and `remat` recomputes each block in the backward pass.
     """
 
     def __init__(
-        self, make_block: Callable[..., nnx.Module], depth: int, *, stochastic_depth: float, rngs: nnx.Rngs
+        self,
+        make_block: Callable[..., nnx.Module],
+        depth: int,
+        *,
+        stochastic_depth: float | Sequence[float],
+        rngs: nnx.Rngs,
     ):
         self.depth = depth
-        self.stochastic_depth = stochastic_depth
+        rates = (
+            stochastic_depth
+            if isinstance(stochastic_depth, Sequence)
+            else np.linspace(0, stochastic_depth, depth)
+        )
+        self.drop_rates = tuple(map(float, rates))
         self.scan_layers = True
         self.remat = False
         self.stacked = nnx.vmap(lambda key: make_block(rngs=nnx.Rngs(key)))(
@@ -76,5 +89,5 @@ class BlockStack(nnx.Module):
     def _noise_per_block(self, noise: Noise) -> Noise:
         if noise.key is None:
             return noise
-        ramp = jnp.linspace(0, self.stochastic_depth, self.depth) if self.stochastic_depth else None
+        ramp = jnp.array(self.drop_rates) if any(self.drop_rates) else None
         return dataclasses.replace(noise, key=jax.random.split(noise.key, self.depth), branch_drop_rate=ramp)

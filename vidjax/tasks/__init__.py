@@ -3,13 +3,16 @@
 from vidjax.tasks.base import Prediction, Task
 from vidjax.tasks.classification import Classification, Classifier
 from vidjax.tasks.multi_label import MultiLabelClassification
+from vidjax.tasks.segmentation import MaskPrediction, Segmentation
 from vidjax.tasks.verb_noun import VerbNounClassification
 
 __all__ = [
     "Classification",
     "Classifier",
+    "MaskPrediction",
     "MultiLabelClassification",
     "Prediction",
+    "Segmentation",
     "Task",
     "VerbNounClassification",
 ]

@@ -28,6 +28,14 @@ class Task(abc.ABC):
     output_names: Sequence[str]
     # What `vidjax plan` assumes, having no data.
     usual_num_outputs = 400
+    # Whether the model can be scored. If not, training holds nothing out.
+    is_scored = True
+    # Whether an example's loss depends on the rest of its batch, which then cannot be split into parts.
+    needs_whole_batch = False
+    # How many training examples `with_references` gets before a split is scored.
+    num_references = 0
+    # The arguments that change what the head computes.
+    head_arguments: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:
@@ -54,6 +62,23 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """Scores a whole split, from merged outputs [N, K] and targets [N, K]."""
+
+    def with_references(self, outputs: np.ndarray, targets: np.ndarray) -> "Task":
+        """The task that scores a split, given the merged outputs and targets of some training examples."""
+        return self
+
+    def summarise(self, example: Example, outputs: np.ndarray) -> np.ndarray:
+        """The row that evaluation keeps of one example's merged outputs, for `metrics` and `judge`."""
+        return outputs
+
+    def judge(self, example: Example, row: np.ndarray) -> tuple[str, str, float]:
+        """The label, the prediction and its score, for predictions.csv."""
+        result = self.predict(example.path, row)
+        return ";".join(example.labels), result.prediction, result.score
+
+    def class_scores(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """The main metric for each class that the split has, for the report."""
+        return {}
 
     @classmethod
     def numbered_classes(cls, num_outputs: int) -> tuple[str, ...]:

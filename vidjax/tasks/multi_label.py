@@ -30,11 +30,13 @@ class MultiLabelClassification(Classification):
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """A class with no example in the split has no precision, and is left out of the mean."""
+        return {"map": float(np.mean(list(self.class_scores(outputs, targets).values())))}
+
+    def class_scores(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         present = np.flatnonzero(targets.any(axis=0))
         return {
-            "map": float(
-                np.mean([average_precision(outputs[:, column], targets[:, column]) for column in present])
-            )
+            self.output_names[column]: average_precision(outputs[:, column], targets[:, column])
+            for column in present
         }
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:

@@ -28,8 +28,10 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
     task, class_names = None, pretrained.class_names or ()
     if classes_file:
         class_names = tuple(read_class_table(epath.Path(classes_file)).values())
-    if class_names or pretrained.num_outputs:
-        task = experiment.task
+    if pretrained.task and not pretrained.num_outputs and not classes_file:
+        task = pretrained.task
+    elif class_names or pretrained.num_outputs:
+        task = pretrained.task or experiment.task
         class_names = class_names or task.factory.numbered_classes(pretrained.num_outputs)  # type: ignore[attr-defined]
         if (count := len(task.build(class_names=class_names).output_names)) != pretrained.num_outputs:
             raise UserError(
@@ -38,4 +40,7 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
             )
     description = pretrained.describe(experiment.inputs, task, class_names)
     save_model(folder, description, description.blueprint.complete(pretrained.weights, experiment.seed))
-    logger.info(f"Saved {folder}, with {f'{pretrained.num_outputs} outputs' if task else 'no head'}.")
+    logger.info(
+        f"Saved {folder}, with "
+        f"{f'{pretrained.num_outputs} outputs' if pretrained.num_outputs else 'its head' if task else 'no head'}."
+    )

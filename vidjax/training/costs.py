@@ -1,22 +1,21 @@
 """What a train step costs, found by tracing it: nothing is compiled, and no device is needed."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from vidjax.blueprint import Weights
+from vidjax.layers.platforms import portable
 from vidjax.training.sharding import num_bytes
-from vidjax.training.step import Learner
+from vidjax.training.step import Batch, Learner
 
 
 def forward_flops(learner: Learner) -> float:
     """For one example: two for each multiply-add in a matrix product or convolution."""
-    return _flops(
-        jax.make_jaxpr(lambda *arguments: learner.loss(*arguments)[0])(*_arguments(learner, 1)).jaxpr
-    )
+    return _flops_of_one(lambda *arguments: learner.loss(*arguments)[0], learner)
 
 
 def training_flops(learner: Learner) -> float:
@@ -24,10 +23,7 @@ def training_flops(learner: Learner) -> float:
     forward = forward_flops(learner)
     if not learner.frozen:
         return 3 * forward
-    return min(
-        3 * forward,
-        _flops(jax.make_jaxpr(jax.grad(learner.loss, has_aux=True))(*_arguments(learner, 1)).jaxpr),
-    )
+    return min(3 * forward, _flops_of_one(jax.grad(learner.loss, has_aux=True), learner))
 
 
 def activation_bytes(learner: Learner) -> int:
@@ -37,17 +33,24 @@ def activation_bytes(learner: Learner) -> int:
         def backward(trainable: Weights, *rest: Any) -> Any:
             return jax.vjp(lambda trainable: learner.loss(trainable, *rest), trainable, has_aux=True)[1]
 
-        return num_bytes(jax.eval_shape(backward, *_arguments(learner, batch_size)))
+        with portable():  # Or each platform's form would count.
+            return num_bytes(jax.eval_shape(backward, *_arguments(learner, batch_size)))
 
-    return kept(2) - kept(1)
+    return kept(3) - kept(2)
+
+
+def _flops_of_one(function: Callable[..., Any], learner: Learner) -> float:
+    count = 1 + learner.task.needs_whole_batch
+    with portable():
+        return _flops(jax.make_jaxpr(function)(*_arguments(learner, count)).jaxpr) / count
 
 
 def _arguments(learner: Learner, batch_size: int) -> tuple[Any, ...]:
-    loaded = jax.ShapeDtypeStruct((batch_size, *learner.inputs.host_shape), learner.inputs.host_dtype)
-    inputs = jax.eval_shape(
-        lambda batch: learner.inputs.normalise(learner.inputs.to_float(batch), learner.dtype), loaded
-    )
-    targets = jax.ShapeDtypeStruct((batch_size, len(learner.task.output_names)), jnp.float32)
+    def prepare(batch: Batch) -> tuple[Any, jax.Array]:
+        values, targets = learner.inputs.unpack(batch["inputs"], batch["targets"])
+        return learner.inputs.normalise(values, learner.dtype), targets
+
+    inputs, targets = jax.eval_shape(prepare, learner.batch_shapes(batch_size))
     return (
         *learner.freezing.split(learner.blueprint.shapes),
         inputs,

@@ -29,16 +29,20 @@ class Evaluation:
     skipped: list[str]
     metrics: dict[str, Any]
 
+    def class_scores(self) -> dict[str, float]:
+        """The main metric for each class that the split has."""
+        return self.task.class_scores(self.outputs, _targets(self.task, self.examples))
+
     def write(self, folder: epath.Path) -> None:
         table = io.StringIO()
         writer = csv.writer(table, lineterminator="\n")
         spans = ("start", "end") if any(example.is_segment for example in self.examples) else ()
         writer.writerow(["path", "label", "prediction", "score", *spans])
         for example, outputs in zip(self.examples, self.outputs, strict=True):
-            result = self.task.predict(example.path, outputs)
-            names = (example.path, ";".join(example.labels), result.prediction)
+            label, prediction, score = self.task.judge(example, outputs)
+            names = (example.path, label, prediction)
             writer.writerow(
-                [*map(_as_text, names), f"{result.score:.7g}", *(getattr(example, field) for field in spans)]
+                [*map(_as_text, names), f"{score:.7g}", *(getattr(example, field) for field in spans)]
             )
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(folder / "predictions.csv", table.getvalue())
@@ -59,17 +63,44 @@ def evaluate(
     task: Task,
     examples: Sequence[Example],
     *,
+    references: Sequence[Example] = (),
     each_batch: Callable[[], None] = lambda: None,
     each_example: Callable[[], None] = lambda: None,
 ) -> Evaluation:
-    """A broken file is never replaced: it is left out of the metrics, and counted beside them."""
+    """A broken file is never replaced: it is left out of the metrics, and counted beside them.
+
+    `references` are training examples, for a task that scores by comparing with some of them.
+    """
+    if task.num_references and references:
+        spread = np.random.default_rng(0).permutation(len(references))[: task.num_references]
+        known = [references[index] for index in sorted(spread)]
+        known, outputs, _ = _collect(scorer, weights, task, known, each_batch, lambda: None)
+        task = task.with_references(outputs, _targets(task, known))
     check_labels(task, examples)
+    scored, outputs, skipped = _collect(scorer, weights, task, examples, each_batch, each_example)
+    metrics = task.metrics(outputs, _targets(task, scored))
+    return Evaluation(
+        task, scored, outputs, skipped, {**metrics, "num_examples": len(scored), "num_skipped": len(skipped)}
+    )
+
+
+def _collect(
+    scorer: Scorer,
+    weights: Weights,
+    task: Task,
+    examples: Sequence[Example],
+    each_batch: Callable[[], None],
+    each_example: Callable[[], None],
+) -> tuple[list[Example], np.ndarray, list[str]]:
+    """From all hosts: the examples that could be read, a row for each, and a message for each of the others."""
     merged, failures = {}, []
     for index, result in scorer(weights, examples, each_batch):
-        if isinstance(result, MediaError):
-            failures.append((index, str(result)))
-        else:
-            merged[index] = task.merge_views(result)
+        try:
+            if isinstance(result, MediaError):
+                raise result
+            merged[index] = task.summarise(examples[index], task.merge_views(result))
+        except MediaError as error:
+            failures.append((index, str(error)))
         each_example()
     skipped = [message for _, message in sorted(item for host in gather_json(failures) for item in host)]
     if len(skipped) == len(examples):
@@ -79,11 +110,11 @@ def evaluate(
         raise UserError(
             "The model's outputs are not finite, so it cannot be scored. Its training has diverged."
         )
-    scored = [examples[index] for index in indices]
-    metrics = task.metrics(outputs, np.stack([task.target(example) for example in scored]))
-    return Evaluation(
-        task, scored, outputs, skipped, {**metrics, "num_examples": len(scored), "num_skipped": len(skipped)}
-    )
+    return [examples[index] for index in indices], outputs, skipped
+
+
+def _targets(task: Task, examples: Sequence[Example]) -> np.ndarray:
+    return np.stack([task.target(example) for example in examples])
 
 
 def _as_text(cell: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Annotated
 
 from ml_collections import ConfigDict
@@ -12,6 +13,7 @@ from vidjax.calls import Call
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.pretrained import Pretrained
 from vidjax.config import flatten, to_call
+from vidjax.data.examples import Dataset, Example, labelled_subset
 from vidjax.errors import UserError
 from vidjax.hardware import Precision, compute_dtype
 from vidjax.training.step import Learner
@@ -34,6 +36,8 @@ class Experiment:
     learning_rate: PositiveFloat = 0.1
     clip_norm: PositiveFloat | None = 1.0
     frozen: tuple[str, ...] = ()
+    repeats: PositiveInt = 1
+    label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
 
     num_epochs: PositiveFloat = 30.0
     min_steps: PositiveInt = 1
@@ -58,8 +62,8 @@ class Experiment:
         except TypeError as error:
             raise UserError(f"The config is incomplete: {error}.") from error
 
-    def fields(self) -> dict[str, object]:
-        return flatten(Call(Experiment, vars(self)))
+    def fields(self, *, changed_only: bool = False) -> dict[str, object]:
+        return flatten(Call(Experiment, vars(self)), changed_only=changed_only)
 
     @property
     def needs_checkpoint_for_size(self) -> bool:
@@ -67,9 +71,16 @@ class Experiment:
         names = getattr(self.backbone.factory, "size_arguments", ())
         return bool(self.init and names) and all(self.backbone.arguments.get(name) is None for name in names)
 
+    def split(self, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example]]:
+        """The examples to train on and to validate on."""
+        # Unlabelled data can be previewed before there is a task for it.
+        is_scored = dataset.class_names and self.task.build(class_names=dataset.class_names).is_scored
+        train, validation = dataset.train_and_validation() if is_scored else (dataset.training_examples, [])
+        return train if self.label_fraction == 1 else labelled_subset(train, self.label_fraction), validation
+
     def total_steps(self, num_examples: int) -> int:
         return self.num_steps or max(
-            self.min_steps, math.ceil(self.num_epochs * num_examples / self.batch_size)
+            self.min_steps, math.ceil(self.num_epochs * num_examples * self.repeats / self.batch_size)
         )
 
     def evaluation_interval(self, num_steps: int) -> int:
@@ -97,13 +108,21 @@ class Experiment:
         if self.init is None:
             return Description(self.inputs, self.backbone, self.task, class_names), {}
         pretrained = self.convert(self.init, for_training=True)
-        if pretrained.class_names != class_names:
+        if (pretrained.class_names or ()) != class_names:
             pretrained = pretrained.without_head("the data has other classes")
+        elif not pretrained.has_head_for(self.task):
+            pretrained = pretrained.without_head("it was trained for another task")
         return pretrained.describe(self.inputs, self.task, class_names), pretrained.weights
 
     def learner(self, description: Description, num_examples: int) -> Learner:
         task = description.task
         assert task is not None
+        if task.needs_whole_batch and self.accumulation_steps > 1:
+            raise UserError(
+                f"{type(task).__name__} compares each example with the whole batch, so accumulation_steps="
+                f"{self.accumulation_steps} would leave it fewer negatives and train another objective. To "
+                "save memory, use --config.remat=True or more devices; or lower batch_size."
+            )
         make_schedule = self.schedule.build()
         return Learner(
             blueprint=description.blueprint,
@@ -111,7 +130,9 @@ class Experiment:
             inputs=description.inputs,
             optimiser=self.optimiser.build(),
             schedule=make_schedule(
-                self.learning_rate, self.total_steps(num_examples), num_examples / self.batch_size
+                self.learning_rate,
+                self.total_steps(num_examples),
+                num_examples * self.repeats / self.batch_size,
             ),
             augment=self.augment.build(class_names=task.output_names) if self.augment else None,
             clip_norm=self.clip_norm,

@@ -13,7 +13,8 @@ from vidjax.layers.stack import is_stacked
 class Freezing:
     """A pattern names a part, such as "backbone/embedding", and may hold wildcards.
 
-    "backbone/encoder/blocks:6" freezes only the first six blocks of that stack.
+    "backbone/encoder/blocks:6" freezes only the first six blocks of that stack. A frozen batch norm
+    uses its running statistics, which are listed in `statistics`, and leaves them as they are.
     """
 
     def __init__(self, blueprint: Blueprint, patterns: Sequence[str]):
@@ -24,7 +25,7 @@ class Freezing:
             part, _, count = pattern.partition(":")
             matches = [
                 name
-                for name in names
+                for name in blueprint.shapes
                 if fnmatchcase(name, part) or fnmatchcase(name, f"{part.rstrip('/')}/*")
             ]
             if not matches:
@@ -39,6 +40,7 @@ class Freezing:
                     f"frozen={pattern!r}: a count can only follow a stack, as in 'backbone/encoder/blocks:6'."
                 )
         self.trainable = tuple(name for name in names if name not in frozen)
+        self.statistics = frozen.difference(names)
         if not self.trainable:
             raise UserError(f"frozen={tuple(patterns)} leaves nothing to train.")
 

@@ -50,6 +50,10 @@ def is_lead_host() -> bool:
     return jax.process_index() == 0
 
 
+def on_any_host(condition: bool) -> bool:
+    return condition if jax.process_count() == 1 else bool(multihost_utils.process_allgather(condition).any())
+
+
 def gather_json(value: Any) -> list[Any]:
     """Every host's value, in host order."""
     return [json.loads(data) for data in _gather_bytes(json.dumps(value).encode())]

@@ -126,7 +126,12 @@ class _Loop:
         job, experiment = self.job, self.experiment
         return training_batches(
             TrainingStream(
-                job.train, job.learner.inputs, job.learner.task.target, experiment.seed, self.broken.budget
+                job.train,
+                job.learner.inputs,
+                job.learner.task.target,
+                experiment.seed,
+                self.broken.budget,
+                experiment.repeats,
             ),
             steps=range(start, job.num_steps),
             batch_size=experiment.batch_size,
@@ -177,6 +182,7 @@ class _Loop:
                 self.state.weights,
                 task,
                 job.validation,
+                references=job.train,
                 each_batch=self.stop.raise_if_requested,
                 each_example=advance,
             )

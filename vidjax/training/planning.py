@@ -71,7 +71,7 @@ class Planner:
             * (1 + (layout.accumulation_steps > 1)),
             "activations": activations * on_device / layout.accumulation_steps,
             "batch": on_device
-            * math.prod(self.learner.inputs.host_shape)
+            * math.prod(self.learner.inputs.sample_shape)
             * (1 + 4),  # As loaded, and as floats.
         }
 
@@ -87,11 +87,15 @@ class Planner:
             for steps in sharding.divisors(on_device)
             for fsdp in sharding.divisors(self.num_devices)
             if steps >= self.layout.accumulation_steps and fsdp >= self.layout.fsdp
+            if steps == 1 or not self.learner.task.needs_whole_batch
         ]
         return filter(self.fits, options)
 
     def _num_blocks(self) -> int:
+        """In the deepest stack, or else the deepest list."""
+        shapes = self.learner.blueprint.shapes
+        depths = [array.shape[0] for name, array in shapes.items() if is_stacked(name)]
         return max(
-            (array.shape[0] for name, array in self.learner.blueprint.shapes.items() if is_stacked(name)),
+            depths or [int(part) + 1 for name in shapes for part in name.split("/") if part.isdecimal()],
             default=2,
         )

@@ -1,6 +1,7 @@
 """Everything that can be checked or derived before a run compiles or writes anything."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from vidjax.training import resuming, sharding
 from vidjax.training.evaluation import check_labels
 from vidjax.training.experiment import Experiment
 from vidjax.training.step import Learner
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -46,7 +49,7 @@ def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
                 "loaded again. Move it to a module beside the config, and import it."
             )
     dataset = open_dataset(data, experiment.inputs.build().kind)
-    train, validation = dataset.train_and_validation()
+    train, validation = experiment.split(dataset)
     num_steps = experiment.total_steps(len(train))
     record: dict[str, Any] = {
         "config": experiment.fields(),
@@ -54,7 +57,7 @@ def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
         "num_steps": num_steps,
     }
     if run.exists():
-        resuming.check_same_experiment(run, run.read(), record["config"], record["data"], num_steps)
+        resuming.check_same_experiment(run, experiment, record["data"], num_steps)
 
     pretrained: Weights = {}
     if run.steps():
@@ -68,5 +71,10 @@ def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
     mesh = sharding.make_mesh(experiment.fsdp, learner.state_bytes)
+    if learner.task.needs_whole_batch and len(train) < experiment.batch_size:
+        logger.warning(
+            f"There are {len(train)} examples for batches of {experiment.batch_size}, so a batch holds some "
+            "twice, and those count as each other's negatives. Lower batch_size."
+        )
     record |= {"model": description.to_json(), **resuming.describe_software()}
     return Job(experiment, run, record, description, learner, mesh, train, validation, num_steps, pretrained)

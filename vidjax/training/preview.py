@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -30,14 +31,11 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
             "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
         )
     dataset = open_dataset(data, inputs.kind)
-    clips, captions = (
-        _training_batch(experiment, inputs, dataset, step)
+    drawn, captions = (
+        _training_batch(experiment, inputs, dataset, step, count)
         if split == "train"
         else _views(inputs, dataset, split, count)
     )
-    drawn = [
-        inputs.draw(jax.tree.map(operator.itemgetter(row), clips)) for row in range(min(count, len(captions)))
-    ]
     pixels = np.round(np.clip(drawn, 0, 1) * 255).astype(np.uint8)
     zoom = math.ceil(_MIN_SIDE / min(pixels.shape[2:4]))  # Whole pixels, so that nothing is smoothed.
     pixels = pixels.repeat(zoom, axis=2).repeat(zoom, axis=3)
@@ -57,9 +55,9 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
 
 
 def _training_batch(
-    experiment: Experiment, inputs: Inputs, dataset: Dataset, step: int
-) -> tuple[np.ndarray, list[str]]:
-    examples, _ = dataset.train_and_validation()
+    experiment: Experiment, inputs: Inputs, dataset: Dataset, step: int, count: int
+) -> tuple[list[np.ndarray], list[str]]:
+    examples, _ = experiment.split(dataset)
     # Unlabelled data can be looked at before there is a task for it.
     task = experiment.task.build(class_names=dataset.class_names) if dataset.class_names else None
     names = task.output_names if task else ()
@@ -70,6 +68,7 @@ def _training_batch(
         task.target if task else lambda _: np.zeros(0, np.float32),
         experiment.seed,
         broken.budget,
+        experiment.repeats,
     )
     samples = [
         stream.load((step - 1) * experiment.batch_size + row, Workers(1))
@@ -85,19 +84,14 @@ def _training_batch(
     clips, targets = jax.device_get(
         jax.jit(lambda batch: augmented(batch, inputs, augment, experiment.seed, step - 1))(batch)
     )
-    captions = []
-    for sample, target in zip(samples, targets, strict=True):
-        shares = [
-            (names[column], target[column])
-            for column in np.argsort(-target, kind="stable")
-            if target[column] >= 0.005
-        ]
-        label = " + ".join(name if share > 0.995 else f"{share:.2f} {name}" for name, share in shares)
-        captions.append(f"{label or 'no label'}  ({sample.example.file_name})")
-    return clips, captions
+    rows = range(min(count, len(samples)))
+    return (
+        [inputs.draw_sample(_row(clips, row), targets[row]) for row in rows],
+        [f"{_label(targets[row], names)}  ({samples[row].example.file_name})" for row in rows],
+    )
 
 
-def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[np.ndarray, list[str]]:
+def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[list[np.ndarray], list[str]]:
     """Every view of the first examples."""
     examples = (
         dataset.train_and_validation()[1]
@@ -117,7 +111,23 @@ def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[np
             f"{' + '.join(example.labels) or 'no label'}  ({example.file_name}, view {view + 1})"
             for view in range(len(result))
         ]
-    return jax.device_get(inputs.to_float(jax.numpy.stack(views[:count]))), captions
+    values = jax.device_get(inputs.to_float(jax.numpy.stack(views[:count])))
+    return [inputs.draw(_row(values, row)) for row in range(len(views[:count]))], captions
+
+
+def _row(batch: Any, row: int) -> Any:
+    return jax.tree.map(operator.itemgetter(row), batch)
+
+
+def _label(target: np.ndarray, names: Sequence[str]) -> str:
+    if target.ndim > 1:
+        return "picture, overlay and mask"
+    columns = [column for column in np.argsort(-target, kind="stable") if target[column] >= 0.005]
+    shares = (
+        names[column] if target[column] > 0.995 else f"{target[column]:.2f} {names[column]}"
+        for column in columns
+    )
+    return " + ".join(shares) or "no label"
 
 
 def _sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:

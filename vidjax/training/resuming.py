@@ -16,6 +16,7 @@ from vidjax.checkpoints.run import Run
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.names import digest
 from vidjax.errors import UserError
+from vidjax.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +62,10 @@ def describe_software() -> dict[str, Any]:
     return {"versions": {"python": platform.python_version(), **versions}, "commit": commit}
 
 
-def check_same_experiment(
-    run: Run, record: dict[str, Any], fields: dict[str, Any], data: dict[str, Any], num_steps: int
-) -> None:
+def check_same_experiment(run: Run, experiment: Experiment, data: dict[str, Any], num_steps: int) -> None:
     """Refuses a change that would make the rest of the run another experiment, and names the others."""
-    old, new = record["config"], json.loads(json.dumps(fields, default=repr))
+    record = run.read()
+    old, new = record["config"], json.loads(json.dumps(experiment.fields(), default=repr))
     changes = {
         name: f"{name}: {old[name]!r} -> {new[name]!r}"
         for name in old
@@ -75,6 +75,11 @@ def check_same_experiment(
     for name in sorted(old.keys() ^ new.keys()):
         if name.endswith(".factory"):
             changes[name] = f"{name}: {old.get(name)!r} -> {new.get(name)!r}"
+    # A field that is newer than the run had its default there.
+    for name in sorted(experiment.fields(changed_only=True).keys() - old.keys()):
+        factory = f"{name.rpartition('.')[0]}.factory".lstrip(".")
+        if factory not in changes:
+            changes[name] = f"{name}: its default -> {new[name]!r}"
     unsafe = [text for name, text in changes.items() if name not in _SAFE_TO_CHANGE]
     before = record["data"]
     # In the same place, a file whose size has changed is taken to have been repaired.

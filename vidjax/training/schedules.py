@@ -12,16 +12,35 @@ ScheduleMaker = Callable[[float, int, float], optax.Schedule]
 
 
 def cosine(
-    *, warmup_epochs: float = 2.5, max_warmup_share: float = 0.25, final_share: float = 0.0
+    *,
+    warmup_epochs: float = 2.5,
+    max_warmup_share: float = 0.25,
+    final_share: float = 0.0,
+    from_start: bool = False,
 ) -> ScheduleMaker:
     """A linear rise from 0, then half a cosine down to `final_share` of the peak.
 
     The warm-up is cut to `max_warmup_share` of the run, so that a short run still reaches its peak.
+    With `from_start`, as in CVRL, the cosine counts from step 0 and the warm-up rises to meet it.
     """
 
     def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
         warmup = _warmup_steps(warmup_epochs * steps_per_epoch, max_warmup_share, num_steps)
-        return _warm_up(peak, warmup, optax.cosine_decay_schedule(peak, num_steps - warmup, final_share))
+        skipped = warmup if from_start else 0
+        decay = optax.cosine_decay_schedule(peak, num_steps - warmup + skipped, final_share)
+        return _warm_up(warmup, lambda step: decay(step + skipped))
+
+    return make
+
+
+def polynomial(
+    *, power: float = 0.9, warmup_epochs: float = 0.0, max_warmup_share: float = 0.25
+) -> ScheduleMaker:
+    """The same warm-up; then the share of the run that is left, to this power."""
+
+    def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
+        warmup = _warmup_steps(warmup_epochs * steps_per_epoch, max_warmup_share, num_steps)
+        return _warm_up(warmup, optax.polynomial_schedule(peak, 0.0, power, num_steps - warmup))
 
     return make
 
@@ -42,7 +61,7 @@ def step_decay(
     def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
         warmup = _warmup_steps(warmup_epochs * steps_per_epoch, max_warmup_share, num_steps)
         boundaries = jnp.array(milestones) * num_steps
-        return _warm_up(peak, warmup, lambda step: peak * factor ** jnp.sum(step + warmup >= boundaries))
+        return _warm_up(warmup, lambda step: peak * factor ** jnp.sum(step + warmup >= boundaries))
 
     return make
 
@@ -55,7 +74,5 @@ def _warmup_steps(wanted: float, max_share: float, num_steps: int) -> int:
     return min(round(wanted), int(max_share * num_steps))
 
 
-def _warm_up(peak: float, warmup: int, then: optax.Schedule) -> optax.Schedule:
-    return (
-        optax.join_schedules([optax.linear_schedule(0.0, peak, warmup), then], [warmup]) if warmup else then
-    )
+def _warm_up(warmup: int, then: optax.Schedule) -> optax.Schedule:
+    return lambda step: then(jnp.maximum(step - warmup, 0)) * (jnp.minimum(step / warmup, 1) if warmup else 1)

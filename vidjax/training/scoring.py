@@ -16,6 +16,7 @@ from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
 from vidjax.training import sharding
 from vidjax.training.forward import jit_forward
+from vidjax.training.hosts import on_any_host
 
 # Input values in one device's batch: one 32x224x224 clip on a CPU, and 16 on an accelerator.
 _CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 7_000_000, 80_000_000
@@ -40,7 +41,7 @@ class Scorer:
         batch_size: int | None = None,
     ):
         self._inputs, self._mesh = description.inputs, mesh
-        self._workers = workers
+        self._workers, self._gives_features = workers, features
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
         self._forward = jit_forward(description, mesh, dtype, features)
@@ -53,33 +54,37 @@ class Scorer:
         Every host must pass the same examples and read to the end, since they run each batch together.
         """
         indices = range(jax.process_index(), len(examples), jax.process_count())
-        loaded: deque[tuple[int, MediaError | None]] = deque()
+        loaded: deque[tuple[int, int | MediaError]] = deque()  # With the number of its views.
 
         def all_views() -> Iterator[np.ndarray]:
             results = self._workers.map(self._inputs.views, [examples[index] for index in indices])
             for index, result in zip(indices, results, strict=True):
-                loaded.append((index, result if isinstance(result, MediaError) else None))
+                loaded.append((index, result if isinstance(result, MediaError) else len(result)))
                 yield from () if isinstance(result, MediaError) else result
 
         def failures() -> Iterator[tuple[int, Any]]:
-            while loaded and loaded[0][1] is not None:
+            while loaded and isinstance(loaded[0][1], MediaError):
                 yield loaded.popleft()
 
-        rows = self._run(weights, all_views(), self._shared_batch_count(len(examples)), each_batch)
-        while outputs := list(itertools.islice(rows, self._inputs.num_views)):
+        rows = self._run(weights, all_views(), each_batch)
+        for first in rows:
             yield from failures()
-            yield loaded.popleft()[0], np.stack(outputs)
+            index, count = loaded.popleft()
+            assert isinstance(count, int)
+            outputs = np.stack([first, *itertools.islice(rows, count - 1)])
+            yield (
+                index,
+                outputs if self._gives_features else self._inputs.join_views(examples[index], outputs),
+            )
         yield from failures()
 
     def _run(
-        self, weights: Weights, views: Iterator[np.ndarray], min_batches: int, each_batch: Callable[[], None]
+        self, weights: Weights, views: Iterator[np.ndarray], each_batch: Callable[[], None]
     ) -> Iterator[np.ndarray]:
         """Yields one row of outputs for each view. A batch is read back only once the next is under way."""
         running: deque[tuple[jax.Array, int]] = deque()
-        for count in itertools.count():
-            rows = list(itertools.islice(views, self._host_batch_size))
-            if not rows and count >= min_batches:
-                break
+        # A host that runs out of views feeds blanks until all have.
+        while on_any_host(bool(rows := list(itertools.islice(views, self._host_batch_size)))):
             each_batch()
             batch: np.ndarray = np.zeros(
                 (self._host_batch_size, *self._inputs.host_shape), self._inputs.host_dtype
@@ -92,13 +97,6 @@ class Scorer:
                 yield from sharding.to_host_rows(outputs)[:num_rows]
         for outputs, num_rows in running:
             yield from sharding.to_host_rows(outputs)[:num_rows]
-
-    def _shared_batch_count(self, num_examples: int) -> int:
-        """A host that runs out of views feeds blanks until the one with the most could have finished."""
-        if jax.process_count() == 1:
-            return 0
-        most_views = math.ceil(num_examples / jax.process_count()) * self._inputs.num_views
-        return math.ceil(most_views / self._host_batch_size)
 
     def _default_batch_size(self) -> int:
         """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""

@@ -60,6 +60,13 @@ class Learner:
     scan_layers: bool = True
     seed: int = 0
 
+    def batch_shapes(self, batch_size: int) -> Batch:
+        """Of a training batch, as the pipeline gives it."""
+        return {
+            "inputs": jax.ShapeDtypeStruct((batch_size, *self.inputs.sample_shape), self.inputs.host_dtype),
+            "targets": jax.ShapeDtypeStruct((batch_size, len(self.task.output_names)), jnp.float32),
+        }
+
     @functools.cached_property
     def freezing(self) -> Freezing:
         return Freezing(self.blueprint, self.frozen)
@@ -112,6 +119,7 @@ class Learner:
         model = self.blueprint.assemble(
             trainable | others,
             streams_key,
+            self.freezing.statistics,
             remat=self.remat,
             scan_layers=self.scan_layers,
             compute_dtype=self.dtype,
@@ -178,12 +186,8 @@ def augmented(
     batch: Batch, inputs: Inputs, augment: Augmentation | None, seed: int, step: int | jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The inputs, not yet normalised, and the targets that a step counted from 0 trains on."""
-    values = inputs.to_float(batch["inputs"])
-    return (
-        augment(_step_key(seed, step, _AUGMENTATION), values, batch["targets"])
-        if augment
-        else (values, batch["targets"])
-    )
+    values, targets = inputs.unpack(batch["inputs"], batch["targets"])
+    return augment(_step_key(seed, step, _AUGMENTATION), values, targets) if augment else (values, targets)
 
 
 def _step_key(seed: int, step: int | jax.Array, use: int) -> jax.Array:

@@ -1,10 +1,14 @@
 """Turns decoded frames into upright RGB: cut, scale, convert colour, then turn."""
 
+import collections
+from collections.abc import Sequence
+
 import av
 import av.filter
 import numpy as np
 from av.video.reformatter import ColorRange
 
+from vidjax.data.media import limits
 from vidjax.data.media.geometry import Box, Geometry, Size
 
 _UNSPECIFIED = 2  # ITU-T H.273, for primaries, transfer and matrix alike.
@@ -12,6 +16,35 @@ _MATRICES = {1: "bt709", 2: "unknown", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7
 _FAST_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv422p", "yuvj422p"})
 _MIN_FAST_WIDTH = 128  # The fast path shares chroma between two pixels, which shows in narrower frames.
 _BT2020, _BT2020_CONSTANT_LUMINANCE = 9, 10
+
+
+class Canvas:
+    """The clip that a read returns. Slot `i` shows `boxes[i]` of the frame that is numbered `numbers[i]`."""
+
+    def __init__(
+        self, geometry: Geometry, numbers: Sequence[int], boxes: Sequence[Box], size: Size, precise: bool
+    ):
+        limits.check_frame_size(*size)
+        limits.check_result_size(len(numbers) * size[0] * size[1] * 3)
+        self.clip = np.empty((len(numbers), *size, 3), np.uint8)
+        self._slots: dict[int | None, dict[Box, list[int]]] = collections.defaultdict(dict)
+        for slot, (number, box) in enumerate(zip(numbers, boxes, strict=True)):
+            self._slots[number].setdefault(box, []).append(slot)
+        whole = Renderer(geometry, (0, 0, *geometry.size), geometry.size, precise=precise)
+        # A box that is not resized is cut after converting, so that it holds exactly the whole frame's pixels.
+        self._renderers = {
+            box: (whole, np.s_[box[0] : box[0] + size[0], box[1] : box[1] + size[1]])
+            if box[2:] == size
+            else (Renderer(geometry, box, size, precise=precise), np.s_[:, :])
+            for box in set(boxes)
+        }
+
+    def draw(self, number: int | None, frame: av.VideoFrame) -> None:
+        for box, slots in self._slots[number].items():
+            renderer, window = self._renderers[box]
+            rgb = renderer.render(frame)[window]
+            for slot in slots:
+                self.clip[slot] = rgb
 
 
 class Renderer:

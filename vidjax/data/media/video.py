@@ -1,19 +1,18 @@
 """Random access to the frames of a video, as a player shows them."""
 
-import collections
 import operator
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
-from vidjax.data.media import limits
 from vidjax.data.media.files import MediaFile, Source, reporting, source_name
 from vidjax.data.media.geometry import Box, Size
 from vidjax.data.media.index import load_index
 from vidjax.data.media.packets import PacketReader
-from vidjax.data.media.rendering import Renderer
+from vidjax.data.media.rendering import Canvas
 from vidjax.data.media.seeking import decode_frames
+from vidjax.data.sampling import Boxes, each_box
 from vidjax.errors import UserError
 
 Indices = Sequence[int] | np.ndarray
@@ -51,7 +50,7 @@ class Video:
         self,
         indices: Indices | None = None,
         *,
-        box: Box | None = None,
+        box: Boxes | None = None,
         size: Size | None = None,
         precise: bool = False,
     ) -> np.ndarray:
@@ -59,7 +58,7 @@ class Video:
 
         Args:
             indices: Frames in any order, repeats allowed. None reads all.
-            box: (top, left, height, width) to cut out, in displayed pixels.
+            box: (top, left, height, width) to cut out, in displayed pixels; or one for each index.
             size: (height, width) to resize the box to, bilinear and antialiased.
             precise: Converts colour with exact rounding and full chroma, which is slower.
 
@@ -70,28 +69,14 @@ class Video:
         if self._is_closed:
             raise ValueError(f"{self.name}: read after close")
         packets = self._index.frame_packets[self._checked_indices(indices)]
-        top, left, height, width = box = self._checked_box(box)
-        size = self._checked_size((height, width) if size is None else size)
-        window = np.s_[0 : size[0], 0 : size[1]]
-        if size == (height, width):
-            # Cut after converting, so that the box holds exactly the pixels of the whole frame.
-            renderer = Renderer(self._index.geometry, (0, 0, *self.size), self.size, precise=precise)
-            window = np.s_[top : top + height, left : left + width]
-        else:
-            renderer = Renderer(self._index.geometry, box, size, precise=precise)
-
+        boxes, size = each_box(box, size, self.size, len(packets))
+        checked = {box: self._checked_box(box) for box in set(boxes)}
+        boxes, size = [checked[box] for box in boxes], self._checked_size(size)
         with reporting(self.name):
-            limits.check_frame_size(*size)
-            limits.check_result_size(len(packets) * size[0] * size[1] * 3)
-            clip = np.empty((len(packets), *size, 3), np.uint8)
-            slots: dict[int | None, list[int]] = collections.defaultdict(list)
-            for slot, number in enumerate(packets.tolist()):
-                slots[number].append(slot)
+            canvas = Canvas(self._index.geometry, packets.tolist(), boxes, size, precise)
             for frame in decode_frames(self._index, self._reader, np.unique(packets)):
-                rgb = renderer.render(frame)[window]
-                for slot in slots[frame.pts]:
-                    clip[slot] = rgb
-        return clip
+                canvas.draw(frame.pts, frame)
+        return canvas.clip
 
     def close(self) -> None:
         self._is_closed = True
@@ -115,8 +100,8 @@ class Video:
             raise UserError(f"{self.name}: no frame {outside[0]}; its frames are 0 to {num_frames - 1}")
         return array.astype(np.intp)
 
-    def _checked_box(self, box: Box | None) -> Box:
-        top, left, height, width = map(operator.index, (0, 0, *self.size) if box is None else box)
+    def _checked_box(self, box: Box) -> Box:
+        top, left, height, width = map(operator.index, box)
         if not (0 <= top < top + height <= self.size[0] and 0 <= left < left + width <= self.size[1]):
             raise UserError(
                 f"{self.name}: box (top, left, height, width) = {(top, left, height, width)} "

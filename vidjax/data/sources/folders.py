@@ -9,6 +9,7 @@ from vidjax.data.examples import Dataset, Example
 from vidjax.data.kinds import ANY_SUFFIX, READABLE, SUFFIXES, Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name
+from vidjax.data.sources.masked_folders import is_in_mask_folder
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.walking import Parts, join, walk
 from vidjax.errors import UserError, listing
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 def find_files(folder: epath.Path, kind: Kind) -> list[str]:
     """The examples at any depth below `folder`, in a fixed order, for predicting."""
     files, found = _media_below(folder, kind)
+    if kind == "masked_image":
+        files = [parts for parts in files if not is_in_mask_folder(parts)] or files
     if (found, kind) == ("image", "video"):
         logger.info(f"{folder} holds pictures: reading each folder of them as the frames of one video.")
         files = _frame_folders(files)

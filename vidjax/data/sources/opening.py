@@ -8,7 +8,7 @@ from etils import epath
 from vidjax.data.examples import Dataset
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
 from vidjax.data.location import Data
-from vidjax.data.sources import annotations, dmvr, modelnet, prepared, tfds
+from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, tfds
 from vidjax.data.sources.folders import read_folders
 from vidjax.errors import UserError
 
@@ -22,6 +22,8 @@ def open_dataset(data: Data, kind: Kind | None) -> Dataset:
 
 
 def _read(data: Data, kind: Kind | None) -> Dataset:
+    if kind == "masked_image" or (kind is None and masked_folders.has_masks(data)):
+        return masked_folders.read_masked_folders(data)
     if data.location.startswith("tfds:"):
         return tfds.read_tfds(data, kind)
     path = epath.Path(data.location).expanduser()

@@ -1,0 +1,46 @@
+"""Our own runs and saved models as a starting point."""
+
+import dataclasses
+
+from etils import epath
+
+from vidjax.calls import Call
+from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.checkpoints.saved_model import read_model
+from vidjax.errors import UserError
+
+# A backbone's arguments that only training feels. They come from the new config.
+_REGULARISERS = ("dropout", "attention_dropout", "stochastic_depth")
+
+
+def start_from(*, backbone: Call, for_training: bool, source: str | None = None) -> Pretrained:
+    """A config's `init` for any backbone: a run or saved model gives the architecture and the weights."""
+    if not source:
+        raise UserError("Give --config.init.source=RUN, or --config.init=None to train from scratch.")
+    # The config has imported its own backbone already, so that module is trusted.
+    own = read_own(epath.Path(source).expanduser(), trusted=(backbone.factory.__module__,))
+    kept = ("input_shape", *(_REGULARISERS if own.backbone.factory is backbone.factory else ()))
+    arguments = {name: value for name, value in backbone.arguments.items() if name in kept}
+    return dataclasses.replace(own, backbone=own.backbone.with_arguments(**arguments))
+
+
+def read_own(path: epath.Path, kind: type | None = None, trusted: tuple[str, ...] = ()) -> Pretrained:
+    """Refuses a backbone that is not of this `kind`."""
+    description, weights = read_model(path, trusted=trusted)
+    if kind and description.backbone_call.factory is not kind:
+        raise UserError(
+            f"{path} holds a {description.backbone_call.factory.__name__}, not a {kind.__name__}."
+        )
+    mean, std = (getattr(description.inputs, name, None) or (0.5, 0.5, 0.5) for name in ("mean", "std"))
+    return Pretrained(
+        str(path),
+        description.backbone_call.with_arguments(input_shape=description.inputs.shape),
+        weights,
+        description.class_names or None,
+        mean,
+        std,
+        dropped={},
+        new={},
+        trained_on=description.trained_on,
+        task=description.task_call,
+    )

@@ -1,0 +1,162 @@
+"""A folder of pictures beside a folder of their masks, with the split above or below those."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from etils import epath
+
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.kinds import SUFFIXES, suffix_of
+from vidjax.data.location import Data
+from vidjax.data.masks import IGNORED, Masked, read_mask
+from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name
+from vidjax.data.sources.class_tables import read_class_table
+from vidjax.data.sources.text import numbered_lines
+from vidjax.data.sources.walking import Parts, join, names_in, walk
+from vidjax.data.workers import Workers
+from vidjax.errors import MediaError, UserError, listing
+
+logger = logging.getLogger(__name__)
+
+_PICTURE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
+_MASK_FOLDERS = {"masks", "mask", "annotations", "labels", "ann_dir", "segmentationclass"}
+_MASK_ENDING = re.compile(r"[_.-](mask|label|seg|gt)$", re.IGNORECASE)
+_CLASS_FILES = (
+    "objectinfo150.txt",
+    "classes.txt",
+    "classes.csv",
+    "classes.json",
+    "class_names.txt",
+    "labels.txt",
+)
+_ADE_CLASSES = 150
+_MAX_CHECKED = 1000  # Masks that are read when the data is opened. The others are checked as they are used.
+
+
+def is_in_mask_folder(parts: Parts) -> bool:
+    return any(part.lower() in _MASK_FOLDERS for part in parts[:-1])
+
+
+def has_masks(data: Data) -> bool:
+    root = epath.Path(data.location).expanduser()
+    if data.format or data.location.startswith("tfds:") or not root.is_dir():
+        return False
+    splits = [root / name for name in names_in(root) if split_name(name) in SPLIT_SPELLINGS]
+    names = {name.lower() for folder in (root, *splits) if folder.is_dir() for name in names_in(folder)}
+    return bool(names & _PICTURE_FOLDERS and names & _MASK_FOLDERS) and all(_find(root))
+
+
+def read_masked_folders(data: Data) -> Dataset:
+    root = epath.Path(data.location).expanduser()
+    pictures, masks = _find(root) if root.is_dir() else ({}, {})
+    if not (pictures and masks):
+        problem = (
+            "is not a folder"
+            if not root.is_dir()
+            else f"has no {'masks' if pictures else 'pictures'} where they belong"
+        )
+        raise UserError(
+            f"{data.location} {problem}. Segmentation needs [split/]images/NAME.jpg beside "
+            "[split/]masks/NAME.png."
+        )
+    masks = {
+        key if key in pictures else (key[0], _MASK_ENDING.sub("", key[1])): path
+        for key, path in masks.items()
+    }
+    labelled = {split for split, _ in masks}
+    if unmasked := [path for key, path in pictures.items() if key not in masks and key[0] in labelled]:
+        raise UserError(f"{len(unmasked)} picture(s) have no mask of the same name: {listing(unmasked, 3)}.")
+    if unused := [path for key, path in masks.items() if key not in pictures]:
+        raise UserError(f"{len(unused)} mask(s) have no picture of the same name: {listing(unused, 3)}.")
+    if UNSPLIT in labelled and len(labelled) > 1:
+        raise UserError(
+            f"{next(path for key, path in masks.items() if key[0] == UNSPLIT)} is in no split, but other "
+            "masks are."
+        )
+
+    names, paths = _class_names(root, data, masks), list(masks.values())
+    checked = list(masks)[:: -(-len(masks) // _MAX_CHECKED)]
+    values = _values_in([masks[key] for key in checked] if names else paths)
+    is_black_and_white = values == {0, IGNORED} and (names is None or len(names) <= 2)
+    if is_black_and_white:
+        names = ("background", *(names or ("foreground",)))[-2:]
+    elif names is None:
+        names = tuple(map(str, range(max(values - {IGNORED}, default=0) + 1)))
+        if len(names) > 2 * len(values) + 8:
+            raise UserError(
+                f"The masks in {root} hold the values {listing(sorted(values), 8)}, which look like shades "
+                "rather than class numbers. Number the classes from 0, or name each value in a classes.txt "
+                "with lines such as `128 road`."
+            )
+        logger.info(f"{root} has no classes.txt: naming the classes by their values, 0 to {len(names) - 1}.")
+
+    splits = defaultdict(list)
+    for key, path in pictures.items():
+        splits[key[0]].append(
+            Example(path, storage=Masked(masks[key], names, is_black_and_white))
+            if key in masks
+            else Example(path)
+        )
+    return Dataset(str(root), dict(splits), names)
+
+
+def _find(root: epath.Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str], str]]:
+    """The paths of the pictures and of the masks, by split and name."""
+    found: tuple[dict[tuple[str, str], str], ...] = ({}, {})
+    for parts in walk(root):
+        is_mask = is_in_mask_folder(parts)
+        role = [part for part in parts[:-1] if part.lower() in _PICTURE_FOLDERS | _MASK_FOLDERS]
+        if not role or suffix_of(parts[-1]) not in SUFFIXES["image"] | {".gif"}:
+            continue
+        folders = [part for part in parts[:-1] if part not in role]
+        split = next((part for part in folders if split_name(part) in SPLIT_SPELLINGS), None)
+        name = "/".join([*(part for part in folders if part != split), parts[-1].rpartition(".")[0]])
+        path = join(root, *parts)
+        if (other := found[is_mask].setdefault((split_name(split or UNSPLIT), name), path)) != path:
+            raise UserError(f"{other} and {path} have the same name, so pictures and masks cannot be paired.")
+    return found[0], found[1]
+
+
+def _class_names(root: epath.Path, data: Data, masks: dict[tuple[str, str], str]) -> tuple[str, ...] | None:
+    """The name of each mask value from 0. One that the table leaves out is unlabelled."""
+    present = {name.lower(): root / name for name in names_in(root)}
+    path = (
+        epath.Path(data.classes).expanduser()
+        if data.classes
+        else next((present[name] for name in _CLASS_FILES if name in present), None)
+    )
+    is_ade = all(name.startswith(("ADE_train_", "ADE_val_")) for _, name in masks)
+    if path is None:
+        return ("unlabelled", *map(str, range(1, _ADE_CLASSES + 1))) if is_ade else None
+    table = _read_object_info(path) if path.name.lower() == _CLASS_FILES[0] else read_class_table(path)
+    offset = 1 if is_ade and len(table) == _ADE_CLASSES and 0 in table else data.label_offset
+    table = {number + offset: name for number, name in table.items() if number + offset != IGNORED}
+    if not table or not 0 <= min(table) <= max(table) < IGNORED:
+        raise UserError(f"{path}: the classes of a mask must have values from 0 to {IGNORED - 1}.")
+    return tuple(
+        table.get(value, f"unlabelled {value}" if value else "unlabelled") for value in range(max(table) + 1)
+    )
+
+
+def _read_object_info(path: epath.Path) -> dict[int, str]:
+    """ADE20K's table. Its columns are the number, three statistics and the name."""
+    rows = [
+        re.fullmatch(r'(\d+)(?:[\s,;]+[\d.eE+-]+){3}[\s,;]+"?(.+?)"?', line)
+        for _, line in numbered_lines(path)
+    ]
+    names = {int(row[1]): row[2] for row in rows if row}
+    return {
+        number: name if list(names.values()).count(name) == 1 else f"{name} ({number})"
+        for number, name in names.items()
+    }
+
+
+def _values_in(paths: Sequence[str]) -> set[int]:
+    """A broken mask is passed over here, and reported where it is used."""
+    found = Workers(processes=False).map(
+        lambda path: np.flatnonzero(np.bincount(read_mask(path).ravel())), paths
+    )
+    return {int(value) for values in found if not isinstance(values, MediaError) for value in values}
