@@ -53,7 +53,7 @@ class Contrastive(Task):
     """
 
     main_metric = "top1"
-    needs_whole_batch = True
+    needs_whole_batch, names_outputs = True, False
     head_arguments = ("hidden_width", "hidden_depth", "projection_width")
 
     def __init__(

@@ -78,6 +78,14 @@ class CrossAttend(nnx.Module):
         update = self.out(attended.astype(latents.dtype))
         return self.mlp(latents + update if self.residual else update, noise)
 
+    def token_shares(self, latents: jax.Array, tokens: jax.Array) -> jax.Array:
+        """The attention [B, M] that tokens [B, M, C] get, as the mean over the latents and heads."""
+        query, key = (
+            einops.rearrange(array, "b n (h d) -> b h n d", h=self.num_heads)
+            for array in (self.query(self.query_norm(latents)), self.key(self.token_norm(tokens)))
+        )
+        return jax.nn.softmax(query @ key.mT * query.shape[-1] ** -0.5).mean((1, 2))
+
 
 def _centred(array: jax.Array) -> jax.Array:
     return array - array.mean(-1, keepdims=True)

@@ -34,6 +34,10 @@ class Modality(nnx.Module):
         """All the tokens as one array [B, M, channels]."""
         return jnp.concatenate([tokens.dense() for tokens in self(inputs, key)], axis=1)
 
+    def grid(self, tokens: Tokens) -> tuple[int, ...]:
+        """How the last group of tokens lies over the input, for drawing."""
+        return tokens.data.shape[1:-1]
+
 
 class Patches(Modality):
     """Pictures [B, H, W, C], videos [B, T, H, W, C], or any grid. A patch's values are one token's data.
@@ -73,7 +77,8 @@ class Patches(Modality):
             )
         self.fourier = (num_bands, spacing, max_resolution)
         values, is_learned = colours * math.prod(self.patch_size), positions == "learned"
-        num_tokens = math.prod(lengths) // math.prod(self.patch_size)
+        self._grid = tuple(length // size for length, size in zip(lengths, self.patch_size, strict=True))
+        num_tokens = math.prod(self._grid)
         self.table = nnx.Param(table_init(rngs.params(), (num_tokens, table_width))) if is_learned else None
         self.projection = Dense(values, projection_width, rngs=rngs) if projection_width else None
         self.table_projection = (
@@ -94,6 +99,9 @@ class Patches(Modality):
             return [on_grid(data, *self.fourier)]
         table = self.table[...] if self.table_projection is None else self.table_projection(self.table[...])
         return [Tokens(data.reshape(len(data), len(table), -1), [table])]
+
+    def grid(self, tokens: Tokens) -> tuple[int, ...]:
+        return self._grid
 
 
 class Points(Modality):
@@ -136,3 +144,6 @@ class Shuffled(Modality):
         seeds = inputs.astype(jnp.float32).view(jnp.uint32).reshape(len(tokens), -1).sum(-1)
         shuffle = jax.vmap(lambda seed, rows: jax.random.permutation(jax.random.key(seed), rows))
         return [Tokens.unstructured(shuffle(seeds, tokens))]
+
+    def grid(self, tokens: Tokens) -> tuple[int, ...]:
+        raise UserError("This model's tokens are shuffled, so its attention cannot be drawn over the input.")

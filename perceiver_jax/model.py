@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -132,6 +133,19 @@ class Perceiver(nnx.Module):
             keys = None if round_key is None else jax.random.split(round_key, count)
             latents, _ = jax.lax.scan(functools.partial(run, parts), latents, keys, length=count)
         return latents
+
+    def attention_map(self, inputs: Any) -> jax.Array:
+        """The mean cross-attention [B, *grid] that each token gets. Of several modalities, the last one's."""
+        groups, noise = self.modality(inputs, None), Noise()
+        tokens = jnp.concatenate([group.dense() for group in groups], axis=1)
+        latents, shares = jnp.broadcast_to(self.latents[...], (len(tokens), *self.latents.shape)), []
+        for cross, tower in self.rounds:
+            if cross is not None:
+                shares.append(self.cross_attends[cross].token_shares(latents, tokens))
+                latents = self.cross_attends[cross](latents, groups, noise)
+            latents = latents if tower is None else self.towers[tower](latents, noise)
+        grid = self.modality.grid(groups[-1])
+        return jnp.stack(shares).mean(0)[:, -math.prod(grid) :].reshape(-1, *grid)
 
 
 def _weight_sets(count: int, sharing: Sharing) -> list[int]:

@@ -108,3 +108,54 @@ def test_geometric_operations_move_every_frame_alike_and_fill_with_grey():
     sheared = randaugment.shear(1, clip[:, :39], 1.0, KEY)
     assert np.array_equal(sheared[:, 19], clip[:, 19])
     assert any(np.array_equal(sheared[:, 29, 3:-3], clip[:, 29, start : start + 34]) for start in (0, 6))
+
+
+def test_cutmix_pastes_one_box_through_the_clip_and_mixes_labels_by_its_area():
+    clips = jnp.broadcast_to(jnp.arange(2.0).reshape(2, 1, 1, 1, 1), (2, 3, 20, 30, 3))
+    mix = jax.vmap(lambda key: Augment(class_names="ab", cutmix_alpha=1.0)(key, clips, jnp.eye(2)))
+    mixed, targets = map(np.asarray, jax.jit(mix)(jax.random.split(KEY, 50)))
+    assert set(np.unique(mixed)) == {0, 1}
+    assert np.all(mixed == mixed[:, :, :1])
+    assert_close(targets[..., 1], mixed.mean((2, 3, 4, 5)), 1e-6)
+    assert_close(targets.sum(-1), 1, 1e-6)
+    assert targets[:, 0, 1].std() > 0.1
+
+
+def test_a_batch_gets_mixup_or_cutmix_at_even_odds():
+    pictures = jnp.broadcast_to(jnp.arange(2.0).reshape(2, 1, 1, 1), (2, 8, 8, 3))
+    mix = jax.vmap(
+        lambda key: Augment(class_names="ab", cutmix_alpha=1.0, mixup_alpha=0.8)(key, pictures, jnp.eye(2))[0]
+    )
+    mixed = jax.jit(mix)(jax.random.split(KEY, 400))
+    assert np.isin(mixed, (0, 1)).all((1, 2, 3, 4)).mean() == pytest.approx(0.5, abs=0.07)
+
+
+def test_erasing_fills_the_same_box_of_every_frame():
+    clips, targets = batch(200)
+    changed = np.asarray(
+        jax.jit(Augment(class_names="ab", erasing=0.25))(KEY, clips, targets)[0] != clips
+    ).any(-1)
+    assert np.all(changed == changed[:, :1])
+    areas = changed.mean((1, 2, 3))
+    assert np.mean(areas > 0) == pytest.approx(0.25, abs=0.07)
+    assert 0.015 < areas[areas > 0].min() < areas.max() < 0.36
+
+
+def test_increasing_operations_grow_with_the_magnitude():
+    def change(level):
+        clip = jnp.float32(FRAME)[None]
+        return np.array(
+            [
+                np.abs(operation(clip, level, KEY) - clip).mean()
+                for operation in randaugment.INCREASING_OPERATIONS[3:]
+            ]
+        )
+
+    assert np.all(change(0.9) > change(0.2))
+    clips, targets = batch(64)
+    augment = Augment(
+        class_names="ab", randaugment_operations=1, randaugment_increasing=True, randaugment_geometric=True
+    )
+    changes = np.abs(jax.jit(augment)(KEY, clips, targets)[0] - clips)
+    assert np.all(changes == changes[:, :1])
+    assert np.mean(changes.max((1, 2, 3, 4)) > 1e-3) == pytest.approx(0.5, abs=0.15)

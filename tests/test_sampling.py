@@ -79,3 +79,20 @@ def test_a_short_video_loops(tmp_path):
         brightening(tmp_path / "short.mp4", 25, 25)
     )
     np.testing.assert_allclose(seconds(views[0]), [0, 0.4, 0.8, 0.2, 0.6], atol=0.06)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.integers(1, 300), st.integers(1, 32), st.integers(1, 4), st.integers(0, 99))
+def test_each_frame_comes_from_its_own_segment(count, num_frames, num_clips, seed):
+    drawn = sampling.random_in_segments(count, num_frames, np.random.default_rng(seed))
+    segment = (count - 1) / num_frames
+    for frames in (drawn, *sampling.spread_in_segments(count, num_frames, num_clips)):
+        assert 0 <= frames.min() <= frames.max() < count
+        assert np.all(np.diff(frames) >= 0)
+        assert np.all(np.abs(frames - segment * (np.arange(num_frames) + 0.5)) <= segment / 2 + 0.5 + 1e-9)
+
+
+def test_the_official_morphmlp_frames():
+    assert sampling.spread_in_segments(41, 4, 1).tolist() == [[5, 15, 25, 35]]
+    assert sampling.span_ticks(10, 100, 4, 4).tolist() == [10, 15, 20, 25]
+    assert sampling.span_ticks(0, 8, 4, 4).tolist() == [0, 5, 7, 7]

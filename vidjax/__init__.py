@@ -1,4 +1,4 @@
-"""Video models in JAX. `vidjax.load` opens a run or a saved model."""
+"""Video models in JAX. `vidjax.train` trains one, and `vidjax.load` opens a run or a saved model."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,14 +7,17 @@ from vidjax.errors import UserError
 
 if TYPE_CHECKING:
     from vidjax.inference import Model, load
+    from vidjax.training.in_python import train
 
-__all__ = ["Model", "UserError", "load"]
+__all__ = ["Model", "UserError", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `vidjax --help` does not wait for JAX.
     if name in ("Model", "load"):
         return getattr(importlib.import_module("vidjax.inference"), name)
-    if name == "data":
-        return importlib.import_module("vidjax.data")
+    if name == "train":
+        return importlib.import_module("vidjax.training.in_python").train
+    if name in ("config", "data"):
+        return importlib.import_module(f"vidjax.{name}")
     raise AttributeError(f"module 'vidjax' has no attribute {name!r}")

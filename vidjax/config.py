@@ -17,7 +17,7 @@ from vidjax.errors import UserError, suggest
 
 # A config file's `VARIANTS`: for each name, the fields that it sets.
 Variants = dict[str, dict[str, object]]
-# Its `SWEEPS`: for each name, the runs. A run is "variant,variant field=value data.option=value", or any of that.
+# Its `SWEEPS`: for each name, the runs. A run is words such as "S,flip batch_size=8 data.fold=2".
 Sweeps = dict[str, list[str]]
 
 CONFIG_MODULE = "vidjax_config_file"
@@ -62,7 +62,7 @@ def read_config_file(name: str) -> dict[str, Any]:
 
 def load_config(name: str, overrides: Mapping[str, object] | None = None) -> ConfigDict:
     """Reads `NAME_OR_FILE[:VARIANT,VARIANT...]`, then applies overrides such as {"inputs.stride": 4}."""
-    file, _, variants = (name, "", "") if Path(name).is_file() or ":" not in name else name.rpartition(":")
+    file, variants = split_name(name)
     names = read_config_file(file)
     if variants and "VARIANTS" not in names and parameters(names["get_config"]):
         config, variants = names["get_config"](variants), ""  # The ml-collections convention.
@@ -70,12 +70,23 @@ def load_config(name: str, overrides: Mapping[str, object] | None = None) -> Con
         config = names["get_config"]()
     if not isinstance(config, ConfigDict) or "factory" not in config:
         raise UserError(f"{file}: get_config() must return bind(Experiment, ...) or load_config(...).")
+    return override(with_variants(config, file, names, variants), overrides or {})
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The file and the variants of `NAME_OR_FILE[:VARIANT,VARIANT...]`."""
+    file, _, variants = (name, "", "") if Path(name).is_file() or ":" not in name else name.rpartition(":")
+    return file, variants
+
+
+def with_variants(config: ConfigDict, file: str, names: Mapping[str, Any], variants: str) -> ConfigDict:
+    """Applies variants, joined by commas, in place. `names` are those that `file` defines."""
     known = names.get("VARIANTS", {})
     for variant in filter(None, variants.split(",")):
         if variant not in known:
             raise UserError(f"{file} has no variant {variant!r}. {suggest(variant, known) if known else ''}")
         override(config, known[variant])
-    return override(config, overrides or {})
+    return config
 
 
 def override(config: ConfigDict, values: Mapping[str, object]) -> ConfigDict:

@@ -17,11 +17,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vidjax"
 
 
-def write_whole(path: "epath.Path", text: str) -> None:
-    """After a crash, the file holds either all of `text` or what it held before."""
+def write_whole(path: "epath.Path", content: str | bytes | bytearray) -> None:
+    """After a crash, the file holds either all of `content` or what it held before."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(text.encode(errors="surrogateescape"))
+        partial.write_bytes(
+            content.encode(errors="surrogateescape") if isinstance(content, str) else bytes(content)
+        )
     except OSError:
         partial.unlink(missing_ok=True)
         raise

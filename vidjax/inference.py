@@ -1,21 +1,29 @@
 """A trained model, ready for files."""
 
+import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
+import jax
 import numpy as np
 from etils import epath
+from PIL import Image
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
-from vidjax.checkpoints.saved_model import read_model, save_model
+from vidjax.checkpoints.saved_model import check_free, read_model, save_model
+from vidjax.checkpoints.stablehlo import export_stablehlo
+from vidjax.data import VideoClips, sampling
+from vidjax.data.arrays import InMemory
 from vidjax.data.examples import Example
-from vidjax.data.location import Data, DataLike
+from vidjax.data.location import DataLike
 from vidjax.data.sources import find_files, open_dataset
 from vidjax.data.workers import Workers
-from vidjax.errors import MediaError, UserError
+from vidjax.errors import MediaError, UserError, check_choice
+from vidjax.focus import FocusPainter
 from vidjax.hardware import Precision, compute_dtype
 from vidjax.tasks import Prediction, Task
 from vidjax.training import sharding
@@ -23,7 +31,8 @@ from vidjax.training.evaluation import Evaluation, evaluate
 from vidjax.training.scoring import Scorer
 
 PathLike = str | os.PathLike[str]
-Files = PathLike | Iterable[PathLike]
+Files = PathLike | Iterable[PathLike | np.ndarray]
+ExportFormat = Literal["stablehlo", "transformers"]
 
 
 def load(
@@ -34,7 +43,7 @@ def load(
     precision: Precision = "auto",
     trusted_modules: Collection[str] = (),
 ) -> "Model":
-    """Opens a run directory or a saved model.
+    """Opens a run directory, or a saved model by its folder or its name on the Hugging Face Hub.
 
     Args:
         checkpoint: for a run: "last", "best" or a step.
@@ -48,7 +57,7 @@ def load(
 
 
 class Model:
-    """`files` is one path or many, and a folder stands for the media files below it, in name order."""
+    """`files` is one path, or a list of paths and arrays. A folder stands for the media files below it."""
 
     def __init__(
         self,
@@ -79,32 +88,63 @@ class Model:
         """The NNX module, in evaluation mode. It takes a normalised batch."""
         return self.description.blueprint.assemble(self._weights)
 
-    def predict(self, files: Files) -> list[Prediction]:
-        """One prediction for each file. Raises `MediaError` at a broken one."""
-        return [_unless_broken(result) for result in self.predict_each(files)]
+    def predict(
+        self, files: Files, *, window: float | None = None, step: float | None = None
+    ) -> list[Prediction]:
+        """One prediction for each file. Raises `MediaError` at a broken one.
 
-    def predict_each(self, files: Files) -> Iterator[Prediction | MediaError]:
+        With `window`, one for each stretch of that many seconds. They start `step` apart, or end to end, and
+        the last ends with the video.
+        """
+        return [_unless_broken(result) for result in self.predict_each(files, window=window, step=step)]
+
+    def predict_each(
+        self, files: Files, *, window: float | None = None, step: float | None = None
+    ) -> Iterator[Prediction | MediaError]:
         """Yields predictions as they are ready, and the error in the place of a broken file's."""
+        task, examples = self._task(), self._examples(files)
+        for group in [examples] if window is None and step is None else self._windows(examples, window, step):
+            if isinstance(group, MediaError):
+                yield group
+                continue
+            for example, outputs in self._score(self._outputs, group):
+                if isinstance(outputs, MediaError):
+                    yield outputs
+                else:
+                    result = task.predict(example.path, task.merge_views(outputs))
+                    yield dataclasses.replace(result, start=example.start, end=example.end)
+
+    def draw_focus(self, file: PathLike | Prediction) -> Image.Image:
+        """Where the model looked, in the view of a file or a prediction's window that backs its answer most."""
         task = self._task()
-        for path, outputs in self._score(self._outputs, files):
-            yield (
-                outputs if isinstance(outputs, MediaError) else task.predict(path, task.merge_views(outputs))
-            )
+        example = (
+            Example(file.path, (), file.start, file.end)
+            if isinstance(file, Prediction)
+            else Example(os.fspath(file))
+        )
+        ((_, outputs),) = self._score(self._outputs, [example])
+        merged = task.merge_views(outputs := _unless_broken(outputs))
+        result, column = task.predict(example.path, merged), int(merged.argmax())
+        leads = outputs.reshape(len(outputs), -1)[:, column] - outputs.reshape(len(outputs), -1).mean(-1)
+        view = self.description.inputs.views(example)[leads.argmax()]
+        return self._painter(
+            self._weights, view, column, f"{result.prediction} ({result.score:.0%})  {example.file_name}"
+        )
 
     def embed(self, files: Files) -> np.ndarray:
         """Pooled features [files, width], averaged over the views. Raises `MediaError` at a broken file."""
         return np.stack([_unless_broken(features) for _, features in self.embed_each(files)])
 
     def embed_each(self, files: Files) -> Iterator[tuple[str, np.ndarray | MediaError]]:
-        for path, features in self._score(self._features, files):
-            yield path, features if isinstance(features, MediaError) else features.mean(axis=0)
+        for example, features in self._score(self._features, self._examples(files)):
+            yield example.path, features if isinstance(features, MediaError) else features.mean(axis=0)
 
     def evaluate(
         self, data: DataLike, split: str = "val", progress: Callable[[int], None] = lambda total: None
     ) -> Evaluation:
         """Scores each example of a split once. `progress` is called after each, with their number."""
         task = self._task()
-        dataset = open_dataset(Data.of(data), self.description.inputs.kind)
+        dataset = open_dataset(data, self.description.inputs.kind)
         examples = dataset.for_evaluation(split, self.description.trained_on)
         references = (
             dataset.for_evaluation("train", self.description.trained_on) if task.num_references else ()
@@ -122,6 +162,21 @@ class Model:
         """Writes a saved model: the weights and their description, without the optimiser's state."""
         save_model(epath.Path(folder), self.description, self._weights)
 
+    def export(self, output: PathLike, format: ExportFormat = "stablehlo") -> None:
+        """Writes what `vidjax export` writes."""
+        check_choice("format", format, ExportFormat)
+        path, weights = epath.Path(output).expanduser(), jax.device_get(self._weights)
+        if format == "stablehlo":
+            export_stablehlo(path, self.description, weights)
+        elif hasattr(backbone := self.module.backbone, "write_transformers"):
+            check_free(path)
+            backbone.write_transformers(path, self.description, weights)
+        else:
+            raise UserError(
+                f"Only ViViT's Model 1 exports to transformers, not a {type(backbone).__name__}. Use "
+                "--format stablehlo."
+            )
+
     def _task(self) -> Task:
         if self.description.task is None:
             raise UserError(
@@ -130,17 +185,46 @@ class Model:
             )
         return self.description.task
 
-    def _score(self, scorer: Scorer, files: Files) -> Iterator[tuple[str, np.ndarray | MediaError]]:
-        paths: list[str] = []
+    @functools.cached_property
+    def _painter(self) -> FocusPainter:
+        return FocusPainter(self.description)
+
+    def _examples(self, files: Files) -> list[Example]:
+        examples = []
         for file in [files] if isinstance(files, str | os.PathLike) else files:
-            is_folder = epath.Path(file).is_dir()
-            paths += (
-                find_files(epath.Path(file), self.description.inputs.kind) if is_folder else [os.fspath(file)]
+            if not isinstance(file, str | os.PathLike):
+                examples.append(Example(f"array {len(examples)}", storage=InMemory(np.asarray(file))))
+            elif epath.Path(file).is_dir():
+                examples += map(Example, find_files(epath.Path(file), self.description.inputs.kind))
+            else:
+                examples.append(Example(os.fspath(file)))
+        return examples
+
+    def _windows(
+        self, examples: list[Example], window: float | None, step: float | None
+    ) -> Iterator[list[Example] | MediaError]:
+        inputs, step = self.description.inputs, window if step is None else step
+        if not isinstance(inputs, VideoClips):
+            raise UserError(f"Only a video model labels by windows, and {self.name} takes {inputs.kind}.")
+        if not (window and step and all(1 / inputs.fps <= seconds < math.inf for seconds in (window, step))):
+            raise UserError(
+                f"A window and its step must each last at least one frame, {1 / inputs.fps:g} seconds."
             )
-        for index, outputs in scorer(self._weights, [Example(path) for path in paths]):
+        for example in examples:
+            try:
+                spans = sampling.windows(inputs.duration(example), window, step)
+            except MediaError as error:
+                yield error
+            else:
+                yield [dataclasses.replace(example, start=start, end=end) for start, end in spans]
+
+    def _score(
+        self, scorer: Scorer, examples: list[Example]
+    ) -> Iterator[tuple[Example, np.ndarray | MediaError]]:
+        for index, outputs in scorer(self._weights, examples):
             if not isinstance(outputs, MediaError) and not np.isfinite(outputs).all():
-                raise UserError(f"{self.name} gives outputs that are not finite for {paths[index]}.")
-            yield paths[index], outputs
+                raise UserError(f"{self.name} gives outputs that are not finite for {examples[index].path}.")
+            yield examples[index], outputs
 
 
 def _unless_broken(result: Any) -> Any:

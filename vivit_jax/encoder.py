@@ -34,6 +34,11 @@ class Encoder(nnx.Module):
 
         With `first_only` the last block computes the first token alone, and [B, ..., 1, D] comes back.
         """
+        tokens = constrain_batch(noise.at("positions").dropout(self.with_positions(tokens)))
+        options = {"first_only": True} if first_only else {}
+        return self.norm(self.blocks(tokens, noise, **options))
+
+    def with_positions(self, tokens: jax.Array) -> jax.Array:
         *_, length, width = tokens.shape
         positions = self.positions[...].reshape(-1, length, width)  # One row of N, or one for each time.
         tokens += (positions[0] if len(positions) == 1 else positions).astype(tokens.dtype)
@@ -42,6 +47,4 @@ class Encoder(nnx.Module):
             tokens = jnp.concatenate(
                 [jnp.broadcast_to(first, (*tokens.shape[:-2], 1, width)), tokens], axis=-2
             )
-        tokens = constrain_batch(noise.at("positions").dropout(tokens))
-        options = {"first_only": True} if first_only else {}
-        return self.norm(self.blocks(tokens, noise, **options))
+        return tokens

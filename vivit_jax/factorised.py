@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from vidjax.layers import AttentionBranch, MlpBranch, Noise, TransformerShape, attention
+from vidjax.layers import AttentionBranch, AttentionPattern, MlpBranch, Noise, TransformerShape, attention
 
 AttentionOrder = Literal["space_time", "time_space"]
 
@@ -34,9 +34,11 @@ class FactorisedSelfAttentionBlock(nnx.Module):
         self.mlp = MlpBranch(shape, rngs=rngs)
 
     def __call__(self, tokens: jax.Array, noise: Noise) -> jax.Array:
-        for axis in self.order.split("_"):
-            if axis == "space":
-                tokens = self.attention(tokens, noise.at(axis))
-            else:
-                tokens = self.temporal_attention(tokens, noise.at(axis), attention_over_time)
+        for axis, (branch, pattern) in self.attentions().items():
+            tokens = branch(tokens, noise.at(axis), pattern)
         return self.mlp(tokens, noise.at("mlp"))
+
+    def attentions(self) -> dict[str, tuple[AttentionBranch, AttentionPattern]]:
+        """What comes before the MLP, in order."""
+        space, time = (self.attention, attention), (self.temporal_attention, attention_over_time)
+        return {axis: space if axis == "space" else time for axis in self.order.split("_")}

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import einops
 import jax
@@ -11,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from vidjax.blueprint import Weights
 from vidjax.errors import UserError, check_choice, check_rates
 from vidjax.layers import Gelu, Noise, TransformerBlock, TubeletEmbedding
 from vivit_jax.encoder import Encoder
 from vivit_jax.factorised import AttentionOrder, FactorisedSelfAttentionBlock, factorised_dot_product
+from vivit_jax.rollout import rollout
 from vivit_jax.sizes import SIZES, Size
 
 Variant = Literal[
@@ -143,6 +146,21 @@ class ViViT(nnx.Module):
         if self.pooling == "cls":
             tokens = tokens[..., 1:, :]
         return tokens.reshape(len(clips), *self.grid, self.width)
+
+    def attention_map(self, clips: jax.Array) -> jax.Array:
+        """Each token's share [B, time, row, column] of the pooled features, by attention rollout."""
+        tokens = self._embed(clips)
+        shares = jnp.ones(tokens.shape[:-2]) / math.prod(tokens.shape[1:-2])
+        if self.temporal_encoder is not None:
+            frames = self._encode_and_pool(self.encoder, tokens, Noise())
+            shares = rollout(self.temporal_encoder, frames, jnp.ones(len(clips)))
+        return rollout(self.encoder, tokens, shares).reshape(len(clips), *self.grid)
+
+    def write_transformers(self, folder: Any, description: Any, weights: Weights) -> None:
+        """What `vidjax export --format transformers` calls."""
+        from vivit_jax.export import write_transformers
+
+        write_transformers(self, folder, description, weights)
 
     def _noise(self, key: jax.Array | None) -> Noise:
         return Noise(key, dropout_rate=self.dropout, attention_dropout_rate=self.attention_dropout)

@@ -18,15 +18,14 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors
 
+from vidjax.checkpoints.hub import WEIGHT_SUFFIXES, Repository
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError, listing
 
 Tensors = dict[str, np.ndarray]
 
 _USUAL_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "checkpoint")
-_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".msgpack", ".pyth", ".tar.gz")
 _TENSORFLOW_PART = r"\.(index|data-\d+-of-\d+)$"
-_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,38 +52,17 @@ def read_container(source: str | os.PathLike[str]) -> Container:
 
 
 def _download(name: str) -> Path:
-    """Fetches only the files that are read: a Hub repository often holds the same weights three times."""
-    repository = name.removeprefix("hf-hub:")
-    looks_local = repository.endswith(_WEIGHT_SUFFIXES) or Path(name).parent.is_dir()
-    if looks_local or not _HUB_NAME.fullmatch(repository):
+    repository = Repository(name)
+    if not repository.is_plausible:
         raise UserError(f"The checkpoint {name} does not exist.")
-    import huggingface_hub as hub
-
-    problems: list[Exception] = []
-
-    def fetch(file: str) -> Path | None:
-        try:
-            return Path(hub.hf_hub_download(repository, file))
-        except (
-            hub.errors.EntryNotFoundError,
-            hub.errors.HfHubHTTPError,
-            hub.errors.HFValidationError,
-        ) as error:
-            problems.append(error)
-            return None
-
-    config = fetch("config.json")
-    weights = config and next(filter(None, map(fetch, _USUAL_FILES[:3])), None)
+    config = repository.fetch("config.json")
+    weights = config and next(filter(None, map(repository.fetch, _USUAL_FILES[:3])), None)
     if config is None or weights is None:
-        raise UserError(
-            f"The checkpoint {name} is not a file or folder here, and could not be fetched from the Hugging "
-            f"Face Hub ({type(problems[0]).__name__}). Check the name and the connection, or download it "
-            "and give its path."
-        )
+        raise repository.not_found("checkpoint")
     if "model_type" in _read_json(config):
-        fetch("preprocessor_config.json")
+        repository.fetch("preprocessor_config.json")
     for shard in _shards(weights):
-        fetch(shard)
+        repository.fetch(shard)
     return weights
 
 
@@ -97,7 +75,7 @@ def _weights_file(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
     if numbered := [path for path in files if re.fullmatch(r"checkpoint_\d+", path.name)]:
         return max(numbered, key=lambda path: int(path.name.partition("_")[2]))
-    candidates = [path for path in files if path.suffix in _WEIGHT_SUFFIXES]
+    candidates = [path for path in files if path.suffix in WEIGHT_SUFFIXES]
     if len(candidates) != 1:
         found = f"several ({listing(path.name for path in candidates)}): name one" if candidates else "none"
         raise UserError(f"{folder} should hold one file of weights, but it holds {found}.")

@@ -20,6 +20,7 @@ class Run:
         self.path = epath.Path(path).expanduser()
         self.record_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
+        self.findings_file = self.path / "validation.json"
         self.checkpoints = self.path / "checkpoints"
 
     def exists(self) -> bool:

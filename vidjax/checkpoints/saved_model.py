@@ -9,6 +9,7 @@ from etils import epath
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
+from vidjax.checkpoints.hub import Repository
 from vidjax.checkpoints.run import Run
 from vidjax.errors import UserError
 from vidjax.records import read_record, write_record
@@ -39,7 +40,12 @@ def save_model(folder: epath.Path, description: Description, weights: Weights) -
 def read_model(
     path: epath.Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
 ) -> tuple[Description, Weights]:
-    """Reads a saved model, or a run's `checkpoint` ("last", "best" or a step), into host memory."""
+    """Reads a saved model, from a path or a Hub name, or a run's `checkpoint` ("last", "best" or a step)."""
+    if not path.exists() and (repository := Repository(str(path))).is_plausible:
+        record = repository.fetch(RECORD_FILE)
+        if record is None or repository.fetch(WEIGHTS_FILE) is None:
+            raise repository.not_found("model")
+        path = epath.Path(record.parent)
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run directory or a saved model.")
     if not is_vidjax_model(path):

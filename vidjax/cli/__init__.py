@@ -7,12 +7,25 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from vidjax.cli import check, configs, convert, embed, evaluate, plan, predict, prepare, preview, train
+from vidjax.cli import (
+    check,
+    configs,
+    convert,
+    embed,
+    evaluate,
+    export,
+    plan,
+    predict,
+    prepare,
+    preview,
+    report,
+    train,
+)
 from vidjax.cli.options import split_overrides
 from vidjax.errors import UserError
 from vidjax.files import cache_folder
 
-_COMMANDS = (train, evaluate, predict, embed, convert, check, prepare, preview, plan, configs)
+_COMMANDS = (train, evaluate, predict, embed, report, convert, export, check, prepare, preview, plan, configs)
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 

@@ -1,4 +1,4 @@
-"""List the shipped configs and their variants, or show every field of one.
+"""List the shipped configs with their variants and sweeps, or show every field of one.
 
     vidjax configs
     vidjax configs --config vivit/finetune:S
@@ -31,3 +31,5 @@ def run(arguments: argparse.Namespace) -> None:
                 for field, value in overrides.items()
             )
             print(f"    :{variant:<28}{', '.join(changes)}")
+        for sweep, runs in file.get("SWEEPS", {}).items():
+            print(f"    --sweep {sweep:<21}{' | '.join(text or 'base' for text in runs)}")

@@ -47,12 +47,14 @@ def read_config(arguments: argparse.Namespace) -> "ConfigDict":
     return load_config(arguments.config, arguments.overrides)
 
 
-def add_data(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
+def add_data(
+    parser: argparse.ArgumentParser, *, positional: bool = False, instead: str | None = None
+) -> None:
     about = "a folder, an annotation file, a record pattern or tfds:NAME"
     if positional:
         parser.add_argument("data", metavar="DATA", help=about)
     else:
-        parser.add_argument("--data", required=True, help=about)
+        parser.add_argument("--data", required=not instead, help=instead or about)
     group = parser.add_argument_group("for data that does not say it itself")
     group.add_argument(
         "--data-root",
@@ -88,16 +90,37 @@ def read_data(arguments: argparse.Namespace) -> "Data":
     return Data(arguments.data, **given)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run directory or a saved model")
-    parser.add_argument("--checkpoint", default="last", help="of a run: last (default), best, or a step")
-    parser.add_argument("--batch-size", type=int, help="views in one batch; it does not change the results")
+def add_model(parser: argparse.ArgumentParser, *, to_run: bool = True) -> None:
     parser.add_argument(
-        "--precision",
-        choices=("auto", "float32", "bfloat16"),
-        default="auto",
-        help="auto is bfloat16 on TPUs and recent GPUs",
+        "model", metavar="MODEL", help="a run directory, or a saved model's folder or Hub name"
     )
+    parser.add_argument("--checkpoint", default="last", help="of a run: last (default), best, or a step")
+    parser.set_defaults(batch_size=None, precision="auto")
+    if to_run:
+        parser.add_argument(
+            "--batch-size", type=int, help="views in one batch; it does not change the results"
+        )
+        parser.add_argument(
+            "--precision",
+            choices=("auto", "float32", "bfloat16"),
+            help="auto (default) is bfloat16 on TPUs and recent GPUs",
+        )
+    add_trust(parser)
+
+
+def read_model(arguments: argparse.Namespace) -> "Model":
+    from vidjax.inference import load
+
+    return load(
+        arguments.model,
+        checkpoint=arguments.checkpoint,
+        batch_size=arguments.batch_size,
+        precision=arguments.precision,
+        trusted_modules=read_trust(arguments),
+    )
+
+
+def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust",
         action="append",
@@ -107,18 +130,10 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_model(arguments: argparse.Namespace) -> "Model":
-    from vidjax.inference import load
-
+def read_trust(arguments: argparse.Namespace) -> list[str]:
     if arguments.trust:
         sys.path.append("")  # As with `python -m`, a module in the current folder can be named.
-    return load(
-        arguments.model,
-        checkpoint=arguments.checkpoint,
-        batch_size=arguments.batch_size,
-        precision=arguments.precision,
-        trusted_modules=arguments.trust,
-    )
+    return arguments.trust
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:

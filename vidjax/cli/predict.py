@@ -1,18 +1,25 @@
 """Name the class of each file.
 
     vidjax predict runs/a clip.mp4 more_clips/
+    vidjax predict runs/a long_video.mp4 --window 2
+    vidjax predict runs/a clip.mp4 --draw
 
-Prints the path, the class and its probability. Broken files are named on stderr, and the exit status
-is then 1.
+Prints the path, the class and its probability. A segmentation model writes a mask and an overlay for each
+picture. Broken files are named on stderr, and the exit status is then 1.
 """
 
 import argparse
 import itertools
 import json
 import sys
+from typing import TYPE_CHECKING, Any
 
 from vidjax.cli import options
 from vidjax.errors import MediaError
+
+if TYPE_CHECKING:
+    from vidjax.inference import Model
+    from vidjax.tasks import Prediction
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,22 +28,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object a line, with the five likeliest classes"
     )
+    parser.add_argument(
+        "--window",
+        type=float,
+        metavar="SECONDS",
+        help="label each stretch of this length, and print its start and end",
+    )
+    parser.add_argument(
+        "--window-step",
+        type=float,
+        metavar="SECONDS",
+        help="between the windows' starts (default: their length)",
+    )
+    parser.add_argument("--draw", action="store_true", help="draw where the model looked")
+    parser.add_argument(
+        "--output",
+        default="predictions",
+        metavar="DIR",
+        help="for drawings and masks; nothing in it is overwritten (default: %(default)s)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    status = 0
-    for result in options.read_model(arguments).predict_each(arguments.files):
+    model, status = options.read_model(arguments), 0
+    for result in model.predict_each(arguments.files, window=arguments.window, step=arguments.window_step):
         if isinstance(result, MediaError):
             print(f"vidjax: {result}", file=sys.stderr)
             status = 1
-        elif arguments.json:
+            continue
+        span: dict[str, Any] = {} if result.start is None else {"start": result.start, "end": result.end}
+        pictures = _write_pictures(model, result, arguments)
+        if arguments.json:
             top = dict(itertools.islice(result.scores.items(), 5))
+            fields = {"path": result.path, **span, "prediction": result.prediction, "score": result.score}
+            print(json.dumps(fields | {"top": top} | pictures), flush=True)
+        else:
+            times = (f"{seconds:.2f}" for seconds in span.values())
             print(
-                json.dumps(
-                    {"path": result.path, "prediction": result.prediction, "score": result.score, "top": top}
-                ),
+                result.path,
+                *times,
+                result.prediction,
+                f"{result.score:.4f}",
+                *pictures.values(),
+                sep="\t",
                 flush=True,
             )
-        else:
-            print(f"{result.path}\t{result.prediction}\t{result.score:.4f}", flush=True)
     return status
+
+
+def _write_pictures(model: "Model", result: "Prediction", arguments: argparse.Namespace) -> dict[str, str]:
+    from vidjax import pictures
+    from vidjax.tasks import MaskPrediction
+
+    drawn = {"focus": model.draw_focus(result)} if arguments.draw else {}
+    if isinstance(result, MaskPrediction):
+        drawn |= pictures.mask_and_overlay(result, model.class_names)
+    return pictures.save_beside_each_other(drawn, arguments.output, result)

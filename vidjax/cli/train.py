@@ -17,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     parser.add_argument("--workdir", required=True, metavar="RUN", help="the folder for checkpoints and logs")
     parser.add_argument(
+        "--sweep",
+        metavar="NAME",
+        help="trains each run of one of the config's sweeps, in a folder inside RUN",
+    )
+    parser.add_argument(
         "--profile",
         type=_steps,
         default=range(0),
@@ -37,15 +42,19 @@ def _steps(text: str) -> range:
 
 def run(arguments: argparse.Namespace) -> int:
     options.join_hosts(arguments)
-    config = options.read_config(arguments)
+    config, data = options.read_config(arguments), options.read_data(arguments)
 
     from vidjax.training.loop import train
     from vidjax.training.stopping import Stopped
+    from vidjax.training.sweeps import train_sweep
 
     # Orbax logs a traceback for each array of a failed write. The error that it then raises says it once.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
-        train(config, options.read_data(arguments), arguments.workdir, profile_steps=arguments.profile)
+        if arguments.sweep:
+            train_sweep(arguments.config, arguments.sweep, arguments.overrides, data, arguments.workdir)
+        else:
+            train(config, data, arguments.workdir, profile_steps=arguments.profile)
     except Stopped as stop:
         print(f"Stopped by {stop} and saved. Run the same command to continue.", file=sys.stderr)
         return stop.exit_status

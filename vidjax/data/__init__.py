@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from vidjax.data.arrays import from_arrays
 from vidjax.data.clips import VideoClips
 from vidjax.data.clips_with_sound import ClipsWithSound
 from vidjax.data.examples import Dataset, Example
@@ -29,6 +30,7 @@ __all__ = [
     "PointClouds",
     "VideoClips",
     "Waveforms",
+    "from_arrays",
     "read_audio",
     "read_video",
 ]

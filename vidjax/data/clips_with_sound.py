@@ -50,6 +50,15 @@ class ClipsWithSound(VideoClips):
         sound = draw_waveform(values["audio"][:, 0], max(height // 3, 8), num_frames * width)
         return np.concatenate([frames, np.stack(np.split(sound, num_frames, axis=1))], axis=1)
 
+    def spread(self, values: Any, grid: np.ndarray) -> np.ndarray:
+        """The grid is the video's."""
+        heat = super().spread(values["video"], grid)
+        return np.pad(
+            heat,
+            [(0, 0), (0, self.draw(values).shape[1] - heat.shape[1]), (0, 0)],
+            constant_values=heat.min(),
+        )
+
     def _finish(
         self, example: Example, clips: np.ndarray, begin: float, start: int, length: int
     ) -> np.ndarray:

@@ -81,6 +81,17 @@ class Frames:
         )
 
 
+class ArrayFrames(Frames):
+    """Of uint8 [T, H, W, 3]."""
+
+    def __init__(self, name: str, array: np.ndarray, fps: float):
+        self._array = array
+        super().__init__(name, len(array), bytes, fps)
+
+    def _open(self, index: int) -> Image.Image:
+        return Image.fromarray(self._array[index])
+
+
 def cut_sound(
     samples: np.ndarray, stored_rate: int, rate: int, start: float, duration: float | None
 ) -> np.ndarray:

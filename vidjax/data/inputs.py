@@ -68,6 +68,12 @@ class Inputs(abc.ABC):
         """The same for one example of `unpack`."""
         return self.draw(values)
 
+    def spread(self, values: Any, grid: np.ndarray) -> np.ndarray:
+        """For `predict --draw`: weights on a model's grid, as a value [frames, H, W] for each pixel of `draw`."""
+        raise UserError(
+            f"{type(self).__name__} does not define spread(), so no attention can be drawn on it."
+        )
+
     def _check_positive(self, *fields: str) -> None:
         for field in fields:
             if (value := getattr(self, field)) is not None and np.min(value) <= 0:

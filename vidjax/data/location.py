@@ -4,6 +4,7 @@ import dataclasses
 import os
 from typing import Literal
 
+from vidjax.data.examples import Dataset
 from vidjax.errors import UserError, check_choice
 
 Format = Literal["folders", "images", "frames", "frames_offset", "multi_label"]
@@ -29,9 +30,5 @@ class Data:
         if self.fold not in (None, 1, 2, 3):
             raise UserError(f"--data-fold must be 1, 2 or 3, not {self.fold}.")
 
-    @classmethod
-    def of(cls, data: "DataLike") -> "Data":
-        return data if isinstance(data, Data) else cls(os.fspath(data))
 
-
-DataLike = Data | str | os.PathLike[str]
+DataLike = Data | Dataset | str | os.PathLike[str]

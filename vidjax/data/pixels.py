@@ -59,3 +59,9 @@ class Pixels(Inputs):
 
     def draw(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, *values.shape[-3:])
+
+    def spread(self, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        import jax
+
+        frames = Pixels.draw(self, values).shape[:3]
+        return np.asarray(jax.image.resize(grid.reshape(-1, *grid.shape[-2:]), frames, "linear"))

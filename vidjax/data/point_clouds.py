@@ -57,11 +57,10 @@ class PointClouds(Inputs):
 
     def draw(self, values: np.ndarray) -> np.ndarray:
         """Seen along z, x and y, with nearer points brighter."""
-        pictures = np.zeros((3, _PICTURE_SIDE, _PICTURE_SIDE, 3))
-        cells = np.round((np.clip(values, -1, 1) + 1) / 2 * (_PICTURE_SIDE - 1)).astype(int)
-        for picture, (across, up, depth) in zip(pictures, ((0, 1, 2), (2, 1, 0), (0, 2, 1)), strict=True):
-            np.maximum.at(picture, (-1 - cells[:, up], cells[:, across]), 0.7 + 0.3 * values[:, [depth]])
-        return pictures
+        return _seen_along_each_axis(values, 0.7 + 0.3 * values)[..., None].repeat(3, axis=-1)
+
+    def spread(self, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        return _seen_along_each_axis(values, np.broadcast_to(grid.reshape(-1, 1), values.shape))
 
     def _read(self, example: Example) -> np.ndarray:
         points = example.storage.points(example.path)
@@ -76,6 +75,15 @@ class PointClouds(Inputs):
             rng.choice(len(points), min(len(points), self.num_points), replace=False), self.num_points
         )
         return points[rows] - points[rows].mean(axis=0, dtype=np.float64)
+
+
+def _seen_along_each_axis(points: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """[3, side, side]: the highest level in each pixel. `levels` [M, 3] has one for each axis of sight."""
+    pictures = np.zeros((3, _PICTURE_SIDE, _PICTURE_SIDE))
+    cells = np.round((np.clip(points, -1, 1) + 1) / 2 * (_PICTURE_SIDE - 1)).astype(int)
+    for picture, (across, up, depth) in zip(pictures, ((0, 1, 2), (2, 1, 0), (0, 2, 1)), strict=True):
+        np.maximum.at(picture, (-1 - cells[:, up], cells[:, across]), levels[:, depth])
+    return pictures
 
 
 def _fit(points: np.ndarray) -> np.ndarray:

@@ -42,6 +42,13 @@ def clip_ticks(starts: np.ndarray | int, length: int, num_frames: int, stride: i
     return (np.asarray(starts)[..., None] + np.arange(num_frames) * stride) % length
 
 
+def windows(duration: float, length: float, step: float) -> list[Range]:
+    """The start and end of windows that cover a recording. The last is moved back to end with it."""
+    slack = max(0.0, duration - length)
+    starts = [min(index * step, slack) for index in range(math.ceil((slack - _TIMESTAMP_SLACK) / step) + 1)]
+    return [(round(start, 6), round(min(start + length, duration), 6)) for start in starts]
+
+
 def span_ticks(starts: np.ndarray | int, length: int, num_frames: int, stride: int) -> np.ndarray:
     """Ticks [..., num_frames], spread over the whole span. A short video holds its last frame."""
     offsets = np.linspace(0, num_frames * stride - 1, num_frames).astype(int)

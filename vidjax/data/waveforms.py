@@ -49,6 +49,11 @@ class Waveforms(Inputs):
     def draw(self, values: np.ndarray) -> np.ndarray:
         return draw_waveform(values[:, 0], 96, 768)[None]
 
+    def spread(self, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        """The grid's first axis is time."""
+        shape, weights = self.draw(values).shape[:3], grid.reshape(len(grid), -1).sum(-1)
+        return np.broadcast_to(weights[np.arange(shape[2]) * len(weights) // shape[2]], shape)
+
     def _read(self, example: Example) -> np.ndarray:
         """The whole example, at least one window long."""
         start = example.start or 0.0

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -85,6 +86,13 @@ class BlockStack(nnx.Module):
             tokens = functools.reduce(jax.jit(run_inner), unstacked[:num_inner], tokens)
             last = unstacked[-1]
         return run_last(tokens, last) if last_block_options else tokens
+
+    def unstacked(self) -> list[Any]:
+        """Each block as a module of its own."""
+        graph, weights = nnx.split(self.stacked)
+        return [
+            nnx.merge(graph, jax.tree.map(operator.itemgetter(index), weights)) for index in range(self.depth)
+        ]
 
     def _noise_per_block(self, noise: Noise) -> Noise:
         if noise.key is None:

@@ -51,14 +51,18 @@ class AttentionBranch(nnx.Module):
         self, tokens: jax.Array, noise: Noise, pattern: AttentionPattern = attention, first_only: bool = False
     ) -> jax.Array:
         """With `first_only`, returns [B, ..., 1, D]: the first token, having attended to all."""
-        query, key, value = einops.rearrange(
-            self.qkv(self.norm(tokens)), "... (three h d) -> three ... h d", three=3, h=self.num_heads
-        )
+        query, key, value = self.heads(tokens)
         if first_only:
             tokens, query = tokens[..., :1, :], query[..., :1, :, :]
         attended = pattern(query, key, value, noise.at("weights"))
         branch = noise.at("out").dropout(self.out(attended.reshape(tokens.shape)))
         return tokens + noise.drop_branch(branch)
+
+    def heads(self, tokens: jax.Array) -> jax.Array:
+        """Query, key and value: [3, B, ..., N, heads, d]."""
+        return einops.rearrange(
+            self.qkv(self.norm(tokens)), "... (three h d) -> three ... h d", three=3, h=self.num_heads
+        )
 
 
 class MlpBranch(nnx.Module):
@@ -89,3 +93,7 @@ class TransformerBlock(nnx.Module):
     def __call__(self, tokens: jax.Array, noise: Noise, first_only: bool = False) -> jax.Array:
         tokens = self.attention(tokens, noise.at("attention"), self.pattern, first_only)
         return self.mlp(tokens, noise.at("mlp"))
+
+    def attentions(self) -> dict[str, tuple[AttentionBranch, AttentionPattern]]:
+        """What comes before the MLP, in order."""
+        return {"attention": (self.attention, self.pattern)}

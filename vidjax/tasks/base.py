@@ -17,6 +17,9 @@ class Prediction:
     prediction: str
     score: float
     scores: dict[str, float] = dataclasses.field(repr=False)  # Every output, likeliest first.
+    # The seconds of a window of a longer video.
+    start: float | None = dataclasses.field(default=None, kw_only=True)
+    end: float | None = dataclasses.field(default=None, kw_only=True)
 
 
 class Task(abc.ABC):
@@ -28,6 +31,8 @@ class Task(abc.ABC):
     output_names: Sequence[str]
     # What `vidjax plan` assumes, having no data.
     usual_num_outputs = 400
+    # Whether the model gives an output for each of those names. If not, it gives features.
+    names_outputs = True
     # Whether the model can be scored. If not, training holds nothing out.
     is_scored = True
     # Whether an example's loss depends on the rest of its batch, which then cannot be split into parts.

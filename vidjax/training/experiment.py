@@ -65,6 +65,12 @@ class Experiment:
     def fields(self, *, changed_only: bool = False) -> dict[str, object]:
         return flatten(Call(Experiment, vars(self)), changed_only=changed_only)
 
+    def modules(self) -> list[str]:
+        """Those that the config's parts come from. It has imported them, so they are trusted."""
+        return [
+            str(name).rpartition(".")[0] for field, name in self.fields().items() if field.endswith("factory")
+        ]
+
     @property
     def needs_checkpoint_for_size(self) -> bool:
         """Whether the backbone leaves all its `size_arguments` for the checkpoint to fill in."""

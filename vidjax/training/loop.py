@@ -13,13 +13,14 @@ from ml_collections import ConfigDict
 
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.checkpoints.store import CheckpointStore
-from vidjax.data.location import Data, DataLike
+from vidjax.data.location import DataLike
 from vidjax.data.pipeline import Batch, training_batches
 from vidjax.data.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
 from vidjax.errors import UserError
 from vidjax.files import exclusively
 from vidjax.hardware import peak_flops
+from vidjax.report.findings import Findings
 from vidjax.training import costs, sharding
 from vidjax.training.evaluation import evaluate
 from vidjax.training.experiment import Experiment
@@ -42,7 +43,7 @@ def train(
     run.check_usable()
     busy = f"Another process is training in {run.path}. Stop it, or choose another --workdir."
     with exclusively(run.path, busy) if is_lead_host() else contextlib.nullcontext():
-        _Loop(prepare(experiment, Data.of(data), run), profile_steps).run()
+        _Loop(prepare(experiment, data, run), profile_steps).run()
 
 
 class _Loop:
@@ -190,6 +191,8 @@ class _Loop:
         self.monitor.write(
             step, {SCORE: score, **{f"val_{name}": value for name, value in result.metrics.items()}}
         )
+        if is_lead_host():
+            Findings.of(result, job.learner.inputs, f"Validation at step {step}").write(job.run.findings_file)
         for message in result.skipped:
             logger.warning(f"Not scored: {message}")
         logger.info(

@@ -12,7 +12,7 @@ from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.config import CONFIG_MODULE
 from vidjax.data.examples import Example
-from vidjax.data.location import Data
+from vidjax.data.location import DataLike
 from vidjax.data.sources import open_dataset
 from vidjax.errors import UserError
 from vidjax.training import resuming, sharding
@@ -39,7 +39,7 @@ class Job:
     pretrained: Weights
 
 
-def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
+def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
     experiment.check_batch(jax.device_count())
     factories = {field: str(name) for field, name in experiment.fields().items() if field.endswith("factory")}
     for field, name in factories.items():
@@ -62,8 +62,7 @@ def prepare(experiment: Experiment, data: Data, run: Run) -> Job:
     pretrained: Weights = {}
     if run.steps():
         # The run describes its own model, so the checkpoint that it started from is not needed again.
-        trusted = [name.rpartition(".")[0] for name in factories.values()]
-        description = Description.from_json(run.read()["model"], trusted)
+        description = Description.from_json(run.read()["model"], experiment.modules())
     else:
         description, pretrained = experiment.starting_point(dataset.class_names)
         trained_on = () if dataset.has_validation else tuple(example.signature() for example in train)

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image, ImageDraw, ImageFont
 
+from vidjax import pictures
 from vidjax.data import Data, Dataset, Inputs
 from vidjax.data.sources import open_dataset
 from vidjax.data.stream import BrokenFiles, TrainingStream
@@ -19,8 +19,6 @@ from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
 from vidjax.training.experiment import Experiment
 from vidjax.training.step import augmented
-
-_MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
 
 
 def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: int, count: int) -> None:
@@ -36,12 +34,10 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
         if split == "train"
         else _views(inputs, dataset, split, count)
     )
-    pixels = np.round(np.clip(drawn, 0, 1) * 255).astype(np.uint8)
-    zoom = math.ceil(_MIN_SIDE / min(pixels.shape[2:4]))  # Whole pixels, so that nothing is smoothed.
-    pixels = pixels.repeat(zoom, axis=2).repeat(zoom, axis=3)
+    pixels = pictures.to_pixels(drawn)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".gif":
-        first, *rest = (_sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
+        first, *rest = (pictures.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
         first.save(
             path,
             save_all=True,
@@ -50,8 +46,7 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
             duration=max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0])),
         )
     else:
-        shown = pixels[:, :: math.ceil(pixels.shape[1] / _MAX_COLUMNS)]
-        _sheet([np.hstack(clip) for clip in shown], captions, columns=1).save(path)
+        pictures.strips(pixels, captions).save(path)
 
 
 def _training_batch(
@@ -128,15 +123,3 @@ def _label(target: np.ndarray, names: Sequence[str]) -> str:
         for column in columns
     )
     return " + ".join(shares) or "no label"
-
-
-def _sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
-    (height, width), columns = pictures[0].shape[:2], min(columns, len(pictures))
-    cell = (max(width, 160) + _GAP, height + _CAPTION_HEIGHT + _GAP)
-    sheet = Image.new("RGB", (columns * cell[0], math.ceil(len(pictures) / columns) * cell[1]), "white")
-    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=False)):
-        tile = Image.new("RGB", (cell[0] - _GAP, cell[1]), "white")  # Cuts off a caption that is too long.
-        ImageDraw.Draw(tile).text((2, 2), caption, fill="black", font=ImageFont.load_default(13))
-        tile.paste(Image.fromarray(picture), (0, _CAPTION_HEIGHT))
-        sheet.paste(tile, (index % columns * cell[0], index // columns * cell[1]))
-    return sheet

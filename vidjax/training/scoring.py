@@ -54,13 +54,14 @@ class Scorer:
         Every host must pass the same examples and read to the end, since they run each batch together.
         """
         indices = range(jax.process_index(), len(examples), jax.process_count())
-        loaded: deque[tuple[int, int | MediaError]] = deque()  # With the number of its views.
+        loaded: deque[tuple[int, list[int] | MediaError]] = deque()  # With each view's distinct twin.
 
         def all_views() -> Iterator[np.ndarray]:
             results = self._workers.map(self._inputs.views, [examples[index] for index in indices])
             for index, result in zip(indices, results, strict=True):
-                loaded.append((index, result if isinstance(result, MediaError) else len(result)))
-                yield from () if isinstance(result, MediaError) else result
+                distinct, twins = ([], result) if isinstance(result, MediaError) else _distinct(result)
+                loaded.append((index, twins))
+                yield from distinct
 
         def failures() -> Iterator[tuple[int, Any]]:
             while loaded and isinstance(loaded[0][1], MediaError):
@@ -69,9 +70,9 @@ class Scorer:
         rows = self._run(weights, all_views(), each_batch)
         for first in rows:
             yield from failures()
-            index, count = loaded.popleft()
-            assert isinstance(count, int)
-            outputs = np.stack([first, *itertools.islice(rows, count - 1)])
+            index, twins = loaded.popleft()
+            assert isinstance(twins, list)
+            outputs = np.stack([first, *itertools.islice(rows, max(twins))])[twins]
             yield (
                 index,
                 outputs if self._gives_features else self._inputs.join_views(examples[index], outputs),
@@ -105,3 +106,19 @@ class Scorer:
             return min(max(1, _ACCELERATOR_BATCH_VALUES // values), 64)
         fitting = range(1, max(1, _CPU_BATCH_VALUES // values) + 1)
         return max(size for size in fitting[:num_views] if num_views % size == 0)
+
+
+def _distinct(views: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
+    """The different views, and which of them each view is. A short or square video repeats its views."""
+    distinct: list[np.ndarray] = []
+    twins = []
+    for view in views:
+        # A glance at a few values tells most pairs apart.
+        alike = (
+            number
+            for number, other in enumerate(distinct)
+            if np.array_equal(view.ravel()[::1009], other.ravel()[::1009]) and np.array_equal(view, other)
+        )
+        twins.append(next(alike, len(distinct)))
+        distinct += [view] * (twins[-1] == len(distinct))
+    return distinct, twins

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
+import os
 
 from etils import epath
 
 from vidjax.data.examples import Dataset
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
-from vidjax.data.location import Data
+from vidjax.data.location import Data, DataLike
 from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, tfds
 from vidjax.data.sources.folders import read_folders
 from vidjax.errors import UserError
@@ -15,8 +16,11 @@ from vidjax.errors import UserError
 logger = logging.getLogger(__name__)
 
 
-def open_dataset(data: Data, kind: Kind | None) -> Dataset:
+def open_dataset(data: DataLike, kind: Kind | None) -> Dataset:
     """`kind` is the media that the model takes, or None for whatever the data holds."""
+    if isinstance(data, Dataset):
+        return data
+    data = data if isinstance(data, Data) else Data(os.fspath(data))
     dataset = _read(data, kind)
     return dataclasses.replace(dataset, location=data.location)
 

@@ -1,0 +1,75 @@
+"""Each form that a platform gets, against the plain one. On a GPU they test the GPU's."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.support import assert_close
+from vidjax.layers import BatchNorm, conv3d, convolution, max_pool
+from vidjax.layers.products import project
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RNG.normal(size=shape).astype("f")
+
+
+def assert_same_with_gradients(ours, plain, *arrays):
+    def everything(function):
+        def pulled_back(*arrays):
+            outputs, pull = jax.vjp(function, *arrays)
+            return outputs, pull(jnp.cos(jnp.arange(outputs.size)).reshape(outputs.shape))
+
+        return jax.jit(pulled_back)(*arrays)
+
+    chex.assert_trees_all_close(everything(ours), everything(plain), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("padding", ["same", "symmetric"])
+@pytest.mark.parametrize(
+    ("size", "strides"),
+    [
+        ((5, 7, 7), (2, 2, 2)),
+        ((1, 3, 3), (1, 2, 2)),
+        ((1, 3, 3), (1, 1, 1)),
+        ((3, 1, 1), (1, 1, 1)),
+        ((1, 1, 1), (1, 2, 2)),
+    ],
+)
+def test_conv3d(size, strides, padding, monkeypatch):
+    monkeypatch.setattr(convolution, "_BLOCK_VALUES", 2000)  # Several groups of frames.
+    margins = "SAME" if padding == "same" else [(side // 2, side // 2) for side in size]
+    assert_same_with_gradients(
+        lambda clips, kernel: conv3d(clips, kernel, strides, padding),
+        lambda clips, kernel: jax.lax.conv_general_dilated(
+            clips, kernel, strides, margins, dimension_numbers=("NTHWC", "THWIO", "NTHWC")
+        ),
+        normal(2, 6, 9, 10, 3),
+        normal(*size, 3, 4),
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 8, 9, 3)])
+def test_max_pool_with_ties_and_negative_values(shape):
+    assert_same_with_gradients(
+        lambda clips: max_pool(clips, (1, 3, 3), (1, 2, 2), "same"),
+        lambda clips: jax.lax.reduce_window(
+            clips, -jnp.inf, jax.lax.max, (1, 1, 3, 3, 1), (1, 1, 2, 2, 1), "SAME"
+        ),
+        np.round(normal(*shape)) - 5,
+    )
+
+
+@pytest.mark.parametrize("shape", [(8, 200), (130, 300), (300, 130)])
+def test_project(shape):
+    assert_same_with_gradients(project, jnp.matmul, normal(2, 5, shape[0]), normal(*shape))
+
+
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_batch_norm_keeps_the_variance_that_was_asked_for(unbiased):
+    norm, values = BatchNorm(3, momentum=0.75, unbiased=unbiased), normal(2, 3, 3)
+    assert_close(norm(values), (values - values.mean((0, 1))) / np.sqrt(values.var((0, 1)) + 1e-5), 1e-5)
+    assert_close(norm.variance[...], 0.75 + 0.25 * values.var((0, 1), ddof=unbiased), 1e-6)

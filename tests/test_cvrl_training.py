@@ -1,0 +1,133 @@
+"""Pretrain, probe and fine-tune, as a user would."""
+
+import json
+import shutil
+
+import chex
+import numpy as np
+import pytest
+
+import vidjax
+from cvrl_jax.task import NearestNeighbours
+from tests import jobs
+from tests.support import assert_close, final_weights, losses
+from vidjax import UserError
+from vidjax.checkpoints.run import Run
+from vidjax.config import load_config
+from vidjax.data import Example
+from vidjax.data.examples import labelled_subset
+from vidjax.training.loop import train
+
+QUICK = {
+    "inputs.num_frames": 4,
+    "inputs.num_clips": 1,
+    "inputs.num_crops": 1,
+    "batch_size": 8,
+    "num_steps": 3,
+    "log_every": 1,
+}
+SMALL = QUICK | {"backbone.stem_width": 2}
+
+
+@pytest.fixture(scope="module")
+def pretrained(videos, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("cvrl") / "run"
+    train(load_config("cvrl/pretrain_small", SMALL), videos, workdir)
+    return workdir
+
+
+def test_the_monitor_equals_evaluate_and_there_is_no_classifier(pretrained, videos, command):
+    assert (
+        json.loads(command("evaluate", pretrained, "--data", videos).out)["top1"]
+        == Run(pretrained).scores()[3]
+    )
+    clip = videos / "test" / "up" / "000.mp4"
+    assert "cvrl/probe_small" in command("predict", pretrained, clip, status=1).err
+    chex.assert_shape(vidjax.load(pretrained).embed(clip), (1, 64))
+
+
+def test_a_probe_moves_neither_the_backbones_weights_nor_its_statistics(pretrained, videos, tmp_path):
+    train(load_config("cvrl/probe_small", QUICK | {"init.source": str(pretrained)}), videos, tmp_path)
+    before, after = final_weights(pretrained), final_weights(tmp_path)
+    backbone = {name: array for name, array in after.items() if name.startswith("backbone/")}
+    assert set(after) - set(backbone) == {"head/kernel", "head/bias"}
+    assert before["backbone/stem/norm/mean"].any()
+    assert after["head/bias"].any()
+    chex.assert_trees_all_equal(backbone, {name: before[name] for name in backbone})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["vivit", "morphmlp"])
+def test_other_backbones_pretrain_on_unlabelled_videos_and_fine_tune(backbone, videos, tmp_path):
+    shutil.copytree(videos / "train" / "up", tmp_path / "footage")
+    train(
+        load_config(f"cvrl/pretrain_small:{backbone}", QUICK | {"batch_size": 4}),
+        tmp_path / "footage",
+        tmp_path / "a",
+    )
+    assert Run(tmp_path / "a").read()["data"]["num_examples"] == 6
+    train(
+        load_config("cvrl/finetune_small", QUICK | {"init.source": str(tmp_path / "a")}),
+        videos,
+        tmp_path / "b",
+    )
+    model = vidjax.load(tmp_path / "b")
+    assert type(model.module.backbone).__name__.lower() == backbone
+    assert model.predict(videos / "test")[0].prediction in model.class_names
+
+
+@pytest.mark.slow
+def test_the_loss_and_gradients_agree_on_one_device_and_on_eight(videos, tmp_path):
+    (tmp_path / "config.py").write_text(
+        "from vidjax.config import bind, load_config\nfrom vidjax.training import optimisers\n"
+        f"def get_config():\n    return load_config('cvrl/pretrain_small', {SMALL!r} | "
+        f"{{'optimiser': bind(optimisers.sgd)}})\n"
+    )
+    for devices in (1, 8):
+        arguments = [
+            "--config",
+            tmp_path / "config.py",
+            "--config.num_steps=1",
+            "--config.learning_rate=1",
+            "--data",
+            videos,
+        ]
+        jobs.finish(jobs.start("train", *arguments, "--workdir", tmp_path / str(devices), devices=devices))
+    assert_close(losses(tmp_path / "8"), losses(tmp_path / "1"), 1e-4)
+    norms = [Run(tmp_path / name).metrics()[0]["gradient_norm"] for name in "18"]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-3)
+    chex.assert_trees_all_close(
+        final_weights(tmp_path / "8"), final_weights(tmp_path / "1"), rtol=0, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [({"accumulation_steps": 2}, "fewer negatives"), ({"batch_size": 1}, "no negatives")],
+)
+def test_negatives_are_never_lost_silently(videos, tmp_path, overrides, message):
+    with pytest.raises(UserError, match=message):
+        train(load_config("cvrl/pretrain_small", SMALL | overrides), videos, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_label_subsets_are_balanced_nested_and_never_empty_a_class():
+    examples = [
+        Example(f"{name}/{index}.mp4", (name,))
+        for name, count in (("a", 300), ("b", 100), ("c", 4))
+        for index in range(count)
+    ]
+    tenth, hundredth = (labelled_subset(examples, fraction) for fraction in (0.1, 0.01))
+    assert [
+        [sum(item.labels == (name,) for item in subset) for name in "abc"] for subset in (tenth, hundredth)
+    ] == [[30, 10, 1], [3, 1, 1]]
+    assert set(hundredth) < set(tenth) == set(labelled_subset(examples[::-1], 0.1))
+
+
+def test_one_near_neighbour_outvotes_several_far_ones():
+    task = NearestNeighbours(
+        ("a", "b"), np.array([[9, 0], [1, 1], [1, 1], [1, 1.0]]), np.eye(2)[[0, 1, 1, 1]]
+    )
+    assert [
+        task.predict("", task.merge_views(np.array([query]))).prediction for query in ([1, 0.1], [1, 0.4])
+    ] == ["a", "b"]

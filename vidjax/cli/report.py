@@ -1,0 +1,52 @@
+"""Write one HTML page that shows and compares runs.
+
+    vidjax report runs/a runs/b --output report.html
+
+It has the curves, the config differences, each class's score, the confusion matrix and the most confident
+mistakes, from each run's last validation. A sweep's folder stands for all its runs.
+"""
+
+import argparse
+
+from vidjax.cli import options
+from vidjax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run directory, or a folder of them")
+    parser.add_argument(
+        "--output",
+        default="report.html",
+        metavar="FILE.html",
+        help="the page to write (default: %(default)s)",
+    )
+    options.add_data(parser, instead="scores each run on this data, in place of its last validation")
+    parser.add_argument("--split", default="val", help="of --data (default: %(default)s)")
+    options.add_trust(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from etils import epath
+
+    from vidjax.files import write_whole
+    from vidjax.inference import load
+    from vidjax.report.findings import Findings
+    from vidjax.report.page import find_runs, render
+
+    output = epath.Path(arguments.output).expanduser()
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--output must name an .html file, not {output}.")
+    runs = find_runs(arguments.runs)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    findings: list[Findings | None] = []
+    for each in runs:
+        if arguments.data:
+            model = load(each.path, trusted_modules=options.read_trust(arguments))
+            result = model.evaluate(options.read_data(arguments), arguments.split)
+            findings.append(
+                Findings.of(result, model.description.inputs, f"{arguments.data}, {arguments.split}")
+            )
+        else:
+            findings.append(Findings.read(each.findings_file) if each.findings_file.exists() else None)
+    write_whole(output, render(runs, findings).encode(errors="replace").decode())
+    print(f"Wrote {output}.")

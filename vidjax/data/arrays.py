@@ -1,0 +1,97 @@
+"""Examples that are arrays in memory."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from vidjax.data.examples import Dataset, Example
+from vidjax.data.kinds import Kind
+from vidjax.data.names import UNSPLIT, digest
+from vidjax.data.storage import Footage, Storage
+from vidjax.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class InMemory(Storage):
+    """`rate` is in frames or samples a second. Unset, it is the one that the model takes."""
+
+    array: np.ndarray
+    rate: float | None = None
+    # Two arrays are the same storage only if they are one object.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def footage(self, path: str, fps: float) -> Footage:
+        from vidjax.data.frames import ArrayFrames
+
+        self._require(
+            path,
+            self.array.dtype == np.uint8 and self.array.ndim in (3, 4) and self.array.shape[-1] == 3,
+            "uint8 RGB [T, H, W, 3] or [H, W, 3]",
+        )
+        return ArrayFrames(path, self.array.reshape(-1, *self.array.shape[-3:]), self.rate or fps)
+
+    def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
+        from vidjax.data.frames import cut_sound
+
+        self._require(
+            path, self.array.dtype.kind == "f" and self.array.ndim == 1, "floating-point mono sound [samples]"
+        )
+        return cut_sound(self.array, round(self.rate or sample_rate), sample_rate, start, duration)
+
+    def points(self, path: str) -> np.ndarray:
+        self._require(path, self.array.ndim == 2 and self.array.shape[1] == 3, "points [M, 3]")
+        return self.array.astype(np.float32)
+
+    def kind(self, path: str) -> Kind:
+        return "audio" if self.array.ndim == 1 else "points" if self.array.ndim == 2 else "video"
+
+    def content(self, path: str) -> Iterator[bytes]:
+        yield self.array.tobytes()
+
+    def signature(self, path: str, name: str) -> str:
+        sample = self.array.flat[:: max(1, self.array.size // 4099)]
+        return digest(f"{self.array.shape}:{zlib.crc32(sample.tobytes())}")
+
+    def _require(self, path: str, fits: bool, expected: str) -> None:
+        if not fits or not self.array.size:
+            raise UserError(
+                f"{path} is {self.array.dtype} {list(self.array.shape)}, but the model takes {expected}."
+            )
+
+
+def from_arrays(
+    arrays: Iterable[Any],
+    labels: Iterable[Any] | None = None,
+    *,
+    validation: tuple[Iterable[Any], Iterable[Any]] | None = None,
+    rate: float | None = None,
+) -> Dataset:
+    """A dataset for `vidjax.train` and `Model.evaluate`. The arrays can differ in size, and are not copied.
+
+    Args:
+        arrays: uint8 videos [T, H, W, 3] or pictures [H, W, 3], sound [samples], or clouds [M, 3].
+        labels: for each, a class name or number, or a list of names.
+        validation: more arrays and their labels. Without them, a fifth of each class is held out.
+        rate: frames or samples a second.
+    """
+    from vidjax.data.sources.rows import Row, assemble
+
+    rows = []
+    splits = {"train": (arrays, labels), "val": validation} if validation else {UNSPLIT: (arrays, labels)}
+    for split, (items, names) in splits.items():
+        items = list(items)
+        names = [()] * len(items) if names is None else list(names)
+        if len(names) != len(items):
+            raise UserError(f"There are {len(items)} arrays but {len(names)} labels.")
+        for index, (item, name) in enumerate(zip(items, names, strict=True)):
+            if np.ndim(name) and not all(isinstance(part, str) for part in name):
+                raise UserError(
+                    f"Label {index} is a row of numbers. Give one class number, or a list of names."
+                )
+            path = f"{'validation ' * (split == 'val')}array {index}"
+            example = Example(path, tuple(map(str, np.ravel(name))), storage=InMemory(np.asarray(item), rate))
+            rows.append(Row(path, split, example))
+    return assemble("the arrays", rows)

@@ -1,0 +1,80 @@
+"""Drawing: contact sheets, heat maps and masks."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from vidjax.data.images import FIRST_FRAME
+from vidjax.data.masks import mask_colours
+from vidjax.data.storage import Storage
+from vidjax.tasks import MaskPrediction, Prediction
+
+_MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
+
+
+def to_pixels(clips: Sequence[np.ndarray]) -> np.ndarray:
+    """Clips [frames, H, W, 3] in [0, 1] as uint8, enlarged by whole pixels so that nothing is smoothed."""
+    pixels = np.round(np.clip(clips, 0, 1) * 255).astype(np.uint8)
+    zoom = math.ceil(_MIN_SIDE / min(pixels.shape[2:4]))
+    return pixels.repeat(zoom, axis=2).repeat(zoom, axis=3)
+
+
+def strips(pixels: np.ndarray, captions: Sequence[str], max_columns: int = _MAX_COLUMNS) -> Image.Image:
+    """A row for each clip of [clips, frames, H, W, 3]."""
+    shown = pixels[:, :: math.ceil(pixels.shape[1] / max_columns)]
+    return sheet([np.hstack(clip) for clip in shown], captions, columns=1)
+
+
+def sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
+    (height, width), columns = pictures[0].shape[:2], min(columns, len(pictures))
+    cell = (max(width, 160) + _GAP, height + _CAPTION_HEIGHT + _GAP)
+    page = Image.new("RGB", (columns * cell[0], math.ceil(len(pictures) / columns) * cell[1]), "white")
+    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=False)):
+        tile = Image.new("RGB", (cell[0] - _GAP, cell[1]), "white")  # Cuts off a caption that is too long.
+        ImageDraw.Draw(tile).text((2, 2), caption, fill="black", font=ImageFont.load_default(13))
+        tile.paste(Image.fromarray(picture), (0, _CAPTION_HEIGHT))
+        page.paste(tile, (index % columns * cell[0], index // columns * cell[1]))
+    return page
+
+
+def with_heat(frames: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Frames [T, H, W, 3] in grey, glowing from red to yellow by `heat` [T, H, W] over its range."""
+    level = ((heat - heat.min()) / (np.ptp(heat) or 1))[..., None]
+    glow = np.clip(level * (3, 2, 2) - (0, 0.8, 1.7), 0, 1)
+    return (1 - 0.75 * level) * 0.7 * frames.mean(-1, keepdims=True) + 0.75 * np.sqrt(level) * glow
+
+
+def mask_and_overlay(result: MaskPrediction, class_names: Sequence[str]) -> dict[str, Image.Image]:
+    """Both at the picture's size. The mask is a palette PNG whose indices count into `class_names`."""
+    mask = Image.fromarray(result.mask)
+    mask.putpalette(mask_colours().tobytes())
+    with contextlib.closing(Storage().footage(result.path, 1.0)) as picture:
+        overlay = Image.blend(Image.fromarray(picture.read(FIRST_FRAME)[0]), mask.convert("RGB"), 0.5)
+    line, pen = max(11, overlay.height // 32), ImageDraw.Draw(overlay)
+    font = ImageFont.load_default(line - 1)
+    # The legend takes at most half of the height.
+    for row, name in enumerate(list(result.scores)[: overlay.height // 2 // line]):
+        colour = tuple(mask_colours()[class_names.index(name)].tolist())
+        pen.rectangle((0, row * line, pen.textlength(name, font) + 5, (row + 1) * line), colour)
+        pen.text((3, (row + 0.5) * line), name, "black", font, anchor="lm")
+    return {"mask": mask, "overlay": overlay}
+
+
+def save_beside_each_other(
+    pictures: Mapping[str, Image.Image], folder: str, result: Prediction
+) -> dict[str, str]:
+    """Writes `<file's name>_<kind>.png`, with a number in the name where one is taken. Returns the paths."""
+    stem = Path(result.path).stem + ("" if result.start is None else f"_{result.start:.2f}s")
+    for number in itertools.count(1):
+        paths = {kind: Path(folder, f"{stem}{f'_{number}' * (number > 1)}_{kind}.png") for kind in pictures}
+        if not any(path.exists() for path in paths.values()):
+            break
+    for kind, path in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pictures[kind].save(path)
+    return {kind: str(path) for kind, path in paths.items()}

@@ -1,0 +1,1 @@
+"""Results for people: a run's findings, and the HTML page that compares runs."""

@@ -1,0 +1,113 @@
+"""One self-contained HTML page about some runs. It has no script, and loads nothing."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+from etils import epath
+
+from vidjax.checkpoints.run import SCORE, Run
+from vidjax.data.names import natural_order
+from vidjax.errors import UserError
+from vidjax.report.charts import curves, run_colour
+from vidjax.report.findings import Findings
+
+_MAX_LABELLED_CLASSES, _NUM_PAIRS = 20, 15
+
+
+@dataclasses.dataclass(frozen=True)
+class Confusion:
+    """`shown` are the classes of the labelled table: all, or those that are confused most."""
+
+    names: list[str]
+    places: dict[str, int]
+    counts: dict[tuple[str, str], int]
+    totals: Counter[str]
+    shown: list[str]
+    pairs: list[tuple[str, str, int]]
+
+    @classmethod
+    def of(cls, cells: Sequence[tuple[str, str, int]]) -> "Confusion":
+        names = sorted({name for cell in cells for name in cell[:2]}, key=natural_order)
+        totals: Counter[str] = Counter()
+        for label, _, count in cells:
+            totals[label] += count
+        pairs = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+        confused = list(dict.fromkeys(name for pair in pairs for name in pair[:2]))
+        shown = names if len(names) <= _MAX_LABELLED_CLASSES else confused[:_MAX_LABELLED_CLASSES]
+        return cls(
+            names,
+            {name: place for place, name in enumerate(names)},
+            {(label, prediction): count for label, prediction, count in cells},
+            totals,
+            shown,
+            pairs[:_NUM_PAIRS],
+        )
+
+
+def find_runs(paths: Sequence[str]) -> list[Run]:
+    """A folder of runs, such as a sweep's, stands for each of them."""
+    runs = []
+    for run in map(Run, paths):
+        inside = (
+            sorted(run.path.iterdir(), key=lambda path: natural_order(path.name)) if run.path.is_dir() else []
+        )
+        found = (
+            [run] if run.exists() else [Run(path) for path in inside if path.is_dir() and Run(path).exists()]
+        )
+        if not found:
+            problem = (
+                "is neither a run directory nor a folder of runs" if run.path.exists() else "does not exist"
+            )
+            raise UserError(f"{run.path} {problem}. Give the --workdir of `vidjax train`.")
+        runs += found
+    return list({str(run.path.resolve()): run for run in runs}.values())
+
+
+def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
+    records, logs = [run.read() for run in runs], [run.metrics() for run in runs]
+    paths = [str(epath.Path(run.path).resolve()) for run in runs]
+    common = os.path.commonpath([os.path.dirname(path) for path in paths])  # noqa: PTH120
+    fields = [record["config"] | {"data": record["data"]["location"]} for record in records]
+    names = list(dict.fromkeys(name for config in fields for name in config))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vidjax.report", ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        runs=[
+            {
+                "name": path.removeprefix(common).lstrip("/"),
+                "colour": run_colour(number),
+                "config": config,
+                "findings": found,
+                "confusion": found and found.confusion and Confusion.of(found.confusion),
+                **_progress(log, record),
+            }
+            for number, (path, config, found, log, record) in enumerate(
+                zip(paths, fields, findings, logs, records, strict=True)
+            )
+        ],
+        fields=names,
+        differing=[name for name in names if len({repr(config.get(name)) for config in fields}) > 1],
+        curves=curves(logs),
+    )
+
+
+def _progress(log: Sequence[Mapping[str, Any]], record: Mapping[str, Any]) -> dict[str, Any]:
+    scored = [row for row in log if SCORE in row]
+    last = scored[-1] if scored else {}
+    return {
+        "step": max((row["step"] for row in log), default=0),
+        "num_steps": record["num_steps"],
+        "loss": next((row["loss"] for row in reversed(log) if "loss" in row), None),
+        "metric": next((name for name in ("top1", "map", "miou") if f"val_{name}" in last), "score"),
+        "last": last.get(SCORE),
+        "num_examples": last.get("val_num_examples"),
+        "best": max(scored, key=lambda row: row[SCORE], default=None),
+    }
