@@ -36,8 +36,6 @@ lint: $(INSTALLED)
 	$@/bin/pip install --quiet --requirement $<
 	touch $@
 
+# For example: make bench BENCH='--quick --only morphmlp'
 bench: $(INSTALLED) .venv-peers
-	$(BIN)/python -m benchmarks.models vivit --peer-python .venv-peers/bin/python
-	$(BIN)/python -m benchmarks.models perceiver --peer-python .venv-peers/bin/python
-	$(BIN)/python -m benchmarks.perceiver_growth
-	$(BIN)/python -m benchmarks.loading --peer-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python $(BENCH)

@@ -49,3 +49,14 @@ def write_footage(path: Path, seed: int, height: int, width: int, gop: int) -> N
                 frame.paste(turned, (int(x * width * 0.8), int(y * height * 0.7)), turned)
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
+
+
+def footage_files(height: int = 256, width: int = 340, gop: int = 250) -> list[Path]:
+    """Four videos, which are written once and kept under build/."""
+    paths = [Path(f"build/footage/{width}x{height}-{gop}/{seed}.mp4").resolve() for seed in range(4)]
+    for seed, path in enumerate(paths):
+        if not path.exists():
+            write_footage(unfinished := path.parents[1] / "unfinished.mp4", seed, height, width, gop)
+            path.parent.mkdir(exist_ok=True)
+            unfinished.rename(path)
+    return paths

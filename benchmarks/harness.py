@@ -16,6 +16,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+Row = dict[str, Any]  # A table's cells by column. "details" goes only into the JSON.
+Job = tuple[str, Callable[[], list[Row]]]
+
+ENVIRONMENT = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The sides share a GPU.
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # The command turns huge pages on, so the peers get them too.
+}
+
+
+def matmul_side(device: str, is_float32: bool) -> int:
+    """Of the square product that gives the matmul rate. A CPU may have to emulate bfloat16."""
+    return 8192 if device != "cpu" else 4096 if is_float32 else 1536
+
 
 def serve(side: object) -> None:
     """Answers calls to the methods of `side`, one JSON line each."""
@@ -40,16 +55,12 @@ def peak_host_bytes() -> int:
 
 class Side(contextlib.AbstractContextManager["Side"]):
     def __init__(self, python: str, module: str):
-        # The sides share a GPU, so JAX must not claim most of it in advance.
-        environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"}
-        # The `vidjax` command turns huge pages on for itself, so the peers get them too.
-        environment["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         self._process = subprocess.Popen(
             [python, "-m", module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=environment,
+            env=os.environ | ENVIRONMENT,
             cwd=Path(__file__).parents[1],
         )
 

@@ -1,7 +1,7 @@
 """vidjax's side of `benchmarks.models`: the forward pass and train step that the commands run."""
 
-import dataclasses
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,94 +9,98 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-import perceiver_jax
-import vivit_jax
-from benchmarks.harness import peak_host_bytes, serve, timed
+from benchmarks.harness import matmul_side, peak_host_bytes, serve, timed
+from benchmarks.peer_weights import read_peer
+from benchmarks.peers import NUM_CLASSES
+from cvrl_jax import ClipPairs, Contrastive, PairAugment
 from vidjax.calls import Call
-from vidjax.checkpoints.pretrained import Pretrained
-from vidjax.data import Images, VideoClips
+from vidjax.checkpoints.description import Description
+from vidjax.data import Example, Images, VideoClips
 from vidjax.tasks import Classification
 from vidjax.training import costs, optimisers, sharding
 from vidjax.training.forward import jit_forward
 from vidjax.training.step import Learner
 
 
-def _vivit(folder: str, settings: dict[str, Any]) -> tuple[Pretrained, Call]:
-    inputs = Call(VideoClips, {"num_frames": settings["frames"], "crop_size": settings["side"]})
-    return vivit_jax.convert(backbone=Call(vivit_jax.ViViT), for_training=False, source=folder), inputs
-
-
-def _perceiver(folder: str, settings: dict[str, Any]) -> tuple[Pretrained, Call]:
-    """Rewires the checkpoint as `peer_models.Perceiver` does."""
-    saved = perceiver_jax.convert(backbone=Call(perceiver_jax.Perceiver), for_training=False, source=folder)
-    weights = {
-        name: array for name, array in saved.weights.items() if name.split("/")[1] not in ("query", "decoder")
-    }
-    if settings["cross_attends"] > 1:
-        weights |= {
-            name.replace("cross_attends/0", "cross_attends/1"): array.copy()
-            for name, array in weights.items()
-        }
-    backbone = saved.backbone.with_arguments(num_cross_attends=settings["cross_attends"], decoder="mean")
-    return dataclasses.replace(saved, weights=weights, backbone=backbone), Call(Images)
-
-
 class JaxSide:
     def prepare(self, folder: str, settings: dict[str, Any], work: str, dtype: str) -> dict[str, Any]:
-        data, mesh = np.load(f"{folder}/batch.npz"), sharding.make_mesh(fsdp=1)
-        clips, self.dtype = data["clips"], jnp.dtype(dtype)
-        pretrained, inputs = (_vivit if settings["model"] == "vivit" else _perceiver)(folder, settings)
-        inputs = inputs.with_arguments(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
-        description = pretrained.describe(inputs, Call(Classification), pretrained.class_names or ())
-        assert description.task is not None
-        batch = sharding.to_global(
-            {"inputs": clips, "targets": np.eye(pretrained.num_outputs, dtype="f")[data["labels"]]}, mesh
+        data, self.mesh = np.load(f"{folder}/batch.npz"), sharding.make_mesh(fsdp=1)
+        (*frames, side, _, _), self.dtype, is_pairs = settings["shape"], jnp.dtype(dtype), work == "pretrain"
+        inputs = (
+            Call(ClipPairs if is_pairs else VideoClips, {"num_frames": frames[0], "crop_size": side})
+            if frames
+            else Call(Images)
         )
-        learner = Learner(
+        backbone, weights = read_peer(folder, settings)
+        task = Call(Contrastive if is_pairs else Classification)
+        description = Description(inputs, backbone, task, Classification.numbered_classes(NUM_CLASSES))
+        assert description.task is not None
+        self.batch = sharding.to_global(
+            {"inputs": data["clips"], "targets": np.eye(NUM_CLASSES, dtype="f")[data["labels"]]}, self.mesh
+        )
+        self.learner = learner = Learner(
             blueprint=description.blueprint,
             task=description.task,
             inputs=description.inputs,
+            augment=PairAugment() if is_pairs else None,
             optimiser=optimisers.sgd(momentum=0.9),
             schedule=optax.constant_schedule(1e-3),
             clip_norm=1.0,
             dtype=self.dtype,
         )
-        if work == "forward":
-            weights = description.blueprint.complete(pretrained.weights)
-            self.run = functools.partial(jit_forward(description, mesh, self.dtype), weights, batch["inputs"])
-        else:
-            self.state = learner.initial_state(mesh, pretrained.weights)
-            self.run = functools.partial(self._step, learner.jit_step(mesh), batch)
-        del pretrained
+        learner.blueprint.check(weights, whole=True)
+        self.videos, self.rng = settings["videos"], np.random.default_rng(0)
         results = []
+        if work == "forward":
+            forward = jit_forward(description, self.mesh, self.dtype)
+            self.run = functools.partial(
+                forward, description.blueprint.complete(weights), self.batch["inputs"]
+            )
+        else:
+            self.state = learner.initial_state(self.mesh, weights)
+            self.run = functools.partial(self._step, learner.jit_step(self.mesh))
+        del weights
+        if is_pairs:  # The sides draw other augmentations, so they are compared without.
+            results.append(jax.jit(self._plain_loss)(self.state.weights, self.batch).tolist())
         first_call = timed(lambda: results.append(self.run().tolist()))
         return {
             "result": results[0],
-            "flops": len(clips)
+            "flops": len(data["labels"])
             * (costs.forward_flops if work == "forward" else costs.training_flops)(learner),
             "first_call": first_call,
             "device": jax.devices()[0].device_kind,
             "versions": f"jax {jax.__version__}",
         }
 
-    def measure(self, repeats: int) -> tuple[float, float]:
-        """Seconds for the work, and the machine's matmul rate just after it."""
-        return timed(
-            lambda: jax.block_until_ready([self.run() for _ in range(repeats)])
-        ) / repeats, self._matmul_rate()
+    def measure(self, repeats: int) -> float:
+        return timed(lambda: jax.block_until_ready([self.run() for _ in range(repeats)])) / repeats
 
     def peak_bytes(self) -> int:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use") or peak_host_bytes()
 
-    def _matmul_rate(self) -> float:
-        side = 4096 if jax.default_backend() == "cpu" else 8192
-        matrix, multiply = jax.random.normal(jax.random.key(0), (side, side), self.dtype), jax.jit(jnp.matmul)
+    def matmul_rate(self) -> float:
+        side = matmul_side(jax.default_backend(), self.dtype == jnp.float32)
+        matrix, multiply = (
+            jnp.asarray(self.rng.standard_normal((side, side), "f"), self.dtype),
+            jax.jit(jnp.matmul),
+        )
         return (
-            2 * side**3 / [timed(lambda: multiply(matrix, matrix).block_until_ready()) for _ in range(2)][-1]
+            2 * side**3 / min(timed(lambda: multiply(matrix, matrix).block_until_ready()) for _ in range(2))
         )
 
-    def _step(self, train_step: Any, batch: Any) -> jax.Array:
-        self.state, metrics = train_step(self.state, batch)
+    def _plain_loss(self, weights: Any, batch: Any) -> jax.Array:
+        inputs = self.learner.inputs
+        clips = inputs.normalise(inputs.to_float(batch["inputs"]), self.dtype)
+        return self.learner.loss(weights, {}, clips, batch["targets"], jax.random.key(0))[0]
+
+    def _step(self, train_step: Any) -> jax.Array:
+        if self.videos:
+            with ThreadPoolExecutor() as pool:
+                samples = pool.map(
+                    self.learner.inputs.sample, map(Example, self.videos), self.rng.spawn(len(self.videos))
+                )
+            self.batch["inputs"] = sharding.to_global(np.stack(list(samples)), self.mesh)
+        self.state, metrics = train_step(self.state, self.batch)
         return metrics["loss"]
 
 

@@ -1,14 +1,11 @@
 """Clips loaded for each second of CPU time, beside torchcodec, decord and JPEG records.
 
-    python -m benchmarks.loading [--videos FOLDER]
-
 A clip is 32 frames at stride 2, cropped at random and resized to 224. Every side opens the file afresh for
 each clip, with no index kept, and decodes on one thread. torchcodec needs FFmpeg's shared libraries.
 """
 
 import argparse
 import contextlib
-import json
 import re
 import statistics
 import subprocess
@@ -21,8 +18,8 @@ import av
 import numpy as np
 from etils import epath
 
-from benchmarks.footage import write_footage
-from benchmarks.harness import Side, cpu_name, print_table, ratio, timed
+from benchmarks.footage import footage_files
+from benchmarks.harness import Row, Side, ratio, timed
 from vidjax.data import Data, Dataset, VideoClips, packed, sampling
 from vidjax.data.media import Video
 from vidjax.data.pipeline import training_batches
@@ -33,7 +30,6 @@ from vidjax.data.workers import Workers
 
 CLIPS = VideoClips()
 PEERS = ("torchcodec", "torchcodec, resizing as it decodes", "decord")
-NUM_VIDEOS = 4
 # Height, width and frames between keyframes: x264's default, and the two seconds of cameras and streams.
 FOOTAGE = ((256, 340, 250), (720, 1280, 250), (720, 1280, 50))
 
@@ -91,7 +87,10 @@ def compare(
     options: argparse.Namespace, name: str, folder: Path, scratch: Path, *, with_records: bool
 ) -> list[dict[str, str]]:
     raw = open_dataset(Data(str(folder)), "video")
-    paths, clips = [example.path for example in raw.for_evaluation("all")], draw_clips(raw, options.clips)
+    paths, clips = (
+        [example.path for example in raw.for_evaluation("all")],
+        draw_clips(raw, 4 if options.quick else 16),
+    )
     loaders: dict[str, dict[str, Any]] = {
         "vidjax": {"loader": "vidjax", "source": str(folder)},
         **{peer: {"loader": peer, "source": paths} for peer in PEERS},
@@ -219,48 +218,21 @@ def scaling(options: argparse.Namespace, name: str, folder: Path) -> list[dict[s
     return rows
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+def measure(options: argparse.Namespace) -> list[Row]:
+    folders = (
+        {"your videos": options.videos}
+        if options.videos
+        else {
+            f"{width}x{height}, GOP {gop}": footage_files(height, width, gop)[0].parent
+            for height, width, gop in FOOTAGE[: 1 if options.quick else None]
+        }
     )
-    parser.add_argument(
-        "--peer-python", default=sys.executable, help="a Python that has benchmarks/peers.txt"
-    )
-    parser.add_argument("--videos", type=Path, help="a folder of your own videos, in place of generated ones")
-    parser.add_argument("--clips", type=int, default=16, help="in each round")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--gil", action="store_true", help="also measure the GIL with py-spy, which needs ptrace"
-    )
-    parser.add_argument("--json", type=Path, help="also write the tables here")
-    options = parser.parse_args()
-
-    folders = {"your videos": options.videos}
-    if not options.videos:
-        folders = {}
-        for height, width, gop in FOOTAGE:
-            folder = folders[f"{width}x{height}, GOP {gop}"] = Path(f"build/footage/{width}x{height}-{gop}")
-            folder.mkdir(parents=True, exist_ok=True)
-            for seed in range(len(list(folder.glob("*.mp4"))), NUM_VIDEOS):
-                write_footage(folder.parent / "unfinished.mp4", seed, height, width, gop)
-                (folder.parent / "unfinished.mp4").rename(folder / f"{seed}.mp4")
-    print(cpu_name())
-    first = next(iter(folders))
+    first, rows = next(iter(folders)), []
     with tempfile.TemporaryDirectory() as scratch:
-        rates = [
-            row
-            for name, folder in folders.items()
-            for row in compare(options, name, folder.resolve(), Path(scratch), with_records=name == first)
-        ]
-        workers = scaling(options, first, folders[first]) + scaling(
-            options, "prepared", Path(scratch) / "prepared"
-        )
-    for table in (rates, workers):
-        print()
-        print_table(table)
-    if options.json:
-        options.json.write_text(json.dumps({"rates": rates, "workers": workers}, indent=1))
-
-
-if __name__ == "__main__":
-    main()
+        for name, folder in folders.items():
+            rows += compare(options, name, folder.resolve(), Path(scratch), with_records=name == first)
+        if not options.quick:
+            rows += scaling(options, first, folders[first]) + scaling(
+                options, "prepared", Path(scratch) / "prepared"
+            )
+    return rows

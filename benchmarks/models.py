@@ -1,110 +1,155 @@
-"""A model beside its PyTorch peer, forward and train step: `python -m benchmarks.models vivit`.
+"""Each model beside its PyTorch peer. It runs on the GPU if there is one, and needs no TensorFlow or PyAV.
 
-It runs on the GPU if there is one, and needs neither TensorFlow nor PyAV. Both sides get the same weights
-and clips, and must give the same logits before anything is timed.
+Both sides get the same weights and clips, and must give the same logits or loss before anything is timed.
 """
 
 import argparse
 import contextlib
-import json
+import functools
+import importlib.util
 import statistics
 import sys
 import tempfile
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Side, cpu_name, interleave, print_table, ratio
-from vivit_jax import SIZES
+from benchmarks.harness import Job, Row, Side, interleave, ratio
+
+_VARIANTS = ("spatio_temporal", "factorised_encoder", "factorised_self_attention", "factorised_dot_product")
+_VIVIT_B = {"width": 768, "depth": 12, "num_heads": 12, "mlp_width": 3072, "shape": (32, 224, 224, 3)}
+_VIVIT_S = {"width": 384, "depth": 4, "num_heads": 6, "mlp_width": 1536, "shape": (8, 128, 128, 3)}
+_CLIP, _SMALL_CLIP = (16, 224, 224, 3), (8, 96, 96, 3)
+
+# The papers' sizes, and what --quick changes.
+MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    **{
+        f"vivit {number}": (
+            {
+                "peer": "factorised_vivit.FactorisedViViT" if number > 1 else "from_transformers.ViViT",
+                "variant": variant,
+                **_VIVIT_B,
+            },
+            _VIVIT_S,
+        )
+        for number, variant in enumerate(_VARIANTS, 1)
+    },
+    "perceiver": (
+        {
+            "peer": "from_transformers.Perceiver",
+            "shape": (224, 224, 3),
+            "num_latents": 512,
+            "width": 1024,
+            "depth": 6,
+            "cross_attends": 8,
+        },
+        {"num_latents": 64, "width": 512, "depth": 1, "cross_attends": 1},
+    ),
+    "morphmlp": (
+        {"peer": "morphmlp.MorphMLP", "shape": _CLIP, "depths": (3, 4, 9, 3)},
+        {"depths": (1, 1, 1, 1)},
+    ),
+    "r3d": (
+        {"peer": "cvrl.R3D", "shape": _CLIP, "blocks": (3, 4, 6, 3)},
+        {"shape": _SMALL_CLIP, "blocks": (1, 1, 1, 1)},
+    ),
+    "cvrl": (
+        {"peer": "cvrl.Pretraining", "shape": _CLIP, "blocks": (3, 4, 6, 3)},
+        {"shape": _SMALL_CLIP, "blocks": (1, 1, 1, 1)},
+    ),
+}
 
 
-def compare(
-    options: argparse.Namespace, model: dict[str, Any], work: str, dtype: str, folder: str
+def jobs(options: argparse.Namespace) -> Iterator[Job]:
+    for dtype in options.dtypes:
+        for name, (settings, smaller) in MODELS.items():
+            for work in ("pretrain",) if name == "cvrl" else ("forward", "train"):
+                sizes = settings | smaller if options.quick else settings
+                yield f"{name} {work} {dtype}", functools.partial(_compare, options, sizes, work, dtype)
+
+
+def _compare(options: argparse.Namespace, settings: dict[str, Any], work: str, dtype: str) -> list[Row]:
+    """With several batch sizes, each side is taken at its best."""
+    sizes = dict.fromkeys(max(size, 1 + (work == "pretrain")) for size in options.batch_sizes)
+    trials = [_measure(options, settings, work, dtype, size) for size in sizes]
+    sides = {
+        name: min((trial[name] for trial in trials), key=lambda side: statistics.median(side["seconds"]))
+        for name in trials[0]
+    }
+    ours, rate = sides["vidjax"], max(side.get("matmul_rate", 0) for side in sides.values())
+    seconds = statistics.median(ours["seconds"])
+
+    share = ours["flops"] / ours["batch_size"] / seconds / rate
+
+    def each(field: str, unit: float, form: str) -> str:
+        return " / ".join(f"{side[field] / unit:{form}}" for side in sides.values())
+
+    return [
+        {
+            "vidjax (s an example)": f"{seconds:.3g}",
+            **{
+                f"against {name}": ratio(side["seconds"], ours["seconds"])
+                for name, side in sides.items()
+                if side is not ours
+            },
+            "share of matmul rate": f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s",
+            "batch": each("batch_size", 1, "g"),
+            "first call (s)": each("first_call", 1, ".0f"),
+            "peak memory (GB)": each("peak_bytes", 1e9, ".1f"),
+            "details": sides,
+        }
+    ]
+
+
+def _measure(
+    options: argparse.Namespace, settings: dict[str, Any], work: str, dtype: str, batch_size: int
 ) -> dict[str, Any]:
-    settings = {"folder": folder, "settings": model, "work": work, "dtype": dtype}
+    rng, shape = np.random.default_rng(0), (batch_size, *(2,) * (work == "pretrain"), *settings["shape"])
+    settings = settings | {"videos": _videos(batch_size) if work == "pretrain" else []}
     with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        # Each clip has its own contrast, or batch norm would blow up the little that tells them apart.
+        clips = rng.integers(256, size=shape) * rng.uniform(
+            0.2, 1, (*shape[: -len(settings["shape"])], *[1] * len(settings["shape"]))
+        )
+        np.savez(
+            f"{folder}/batch.npz", clips=clips.astype(np.uint8), labels=rng.integers(100, size=batch_size)
+        )
         sides = {"vidjax": stack.enter_context(Side(sys.executable, "benchmarks.jax_side"))}
-        facts = {"vidjax": sides["vidjax"].call("prepare", **settings)}
+        sides |= {
+            mode: stack.enter_context(Side(options.peer_python, "benchmarks.torch_side"))
+            for mode in options.peer_modes
+        }
         for mode in options.peer_modes:
-            sides[mode] = stack.enter_context(Side(options.peer_python, "benchmarks.torch_side"))
-            facts[mode] = sides[mode].call("prepare", **settings, compiled=mode == "compiled")
+            sides[mode].call("build", folder=folder, settings=settings)
+        job = {"folder": folder, "work": work, "dtype": dtype}
+        facts = {"vidjax": sides["vidjax"].call("prepare", settings=settings, **job)}
+        expected, on_cpu = facts["vidjax"].pop("result"), facts["vidjax"]["device"] == "cpu"
+        for mode in options.peer_modes:
+            facts[mode] = sides[mode].call("prepare", **job, compiled=mode == "compiled")
             # A forward pass returns its logits, and a train step its loss.
-            tolerance = 2e-4 if dtype == "float32" and facts[mode]["device"] == "cpu" else 0.1
-            np.testing.assert_allclose(
-                facts["vidjax"]["result"], facts[mode]["result"], rtol=0, atol=tolerance
+            tolerance = (
+                {"rtol": 2e-4, "atol": 2e-4} if dtype == "float32" and on_cpu else {"rtol": 0.1, "atol": 0.1}
             )
-        rounds = interleave(sides, options.rounds, repeats=1 if facts["vidjax"]["device"] == "cpu" else 10)
+            np.testing.assert_allclose(expected, facts[mode].pop("result"), **tolerance)  # type: ignore[call-overload]
+        rounds = interleave(sides, options.rounds, repeats=1 if on_cpu else 10)
         for name, side in sides.items():
-            seconds, rates = zip(*rounds[name], strict=True)
+            seconds = [each / batch_size for each in rounds[name]]
             facts[name] |= {
                 "seconds": seconds,
-                "matmul_rates": rates,
+                "batch_size": batch_size,
                 "peak_bytes": side.call("peak_bytes"),
-                "result": None,
             }
-    matmul_rate = max(statistics.median(side["matmul_rates"]) for side in facts.values())
-    return {"work": work, "dtype": dtype, "matmul_rate": matmul_rate, "sides": facts}
+            facts[name] |= {} if name == "compiled" else {"matmul_rate": side.call("matmul_rate")}
+    return facts
 
 
-def table_row(result: dict[str, Any]) -> dict[str, str]:
-    ours, *_ = sides = list(result["sides"].values())
-    row = {"work": f"{result['work']}, {result['dtype']}"}
-    row |= {
-        f"{name} (s)": f"{statistics.median(side['seconds']):.3g}" for name, side in result["sides"].items()
-    }
-    row |= {
-        f"against {name}": ratio(side["seconds"], ours["seconds"])
-        for name, side in result["sides"].items()
-        if side is not ours
-    }
-    share = ours["flops"] / statistics.median(ours["seconds"]) / result["matmul_rate"]
-    row["share of matmul rate"] = f"{share:.0%} of {result['matmul_rate'] / 1e9:.0f} GFLOP/s"
-    row["first call (s)"] = " / ".join(f"{side['first_call']:.0f}" for side in sides)
-    row["peak memory (GB)"] = " / ".join(f"{side['peak_bytes'] / 1e9:.1f}" for side in sides)
-    return row
+def _videos(count: int) -> list[str]:
+    """None where PyAV is missing. The pretraining step then starts from decoded clips."""
+    if not importlib.util.find_spec("av"):
+        return []
+    from benchmarks.footage import footage_files
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--peer-python", default=sys.executable, help="a Python that has benchmarks/peers.txt"
-    )
-    parser.add_argument(
-        "--peer-modes", nargs="+", choices=("eager", "compiled"), default=["eager", "compiled"]
-    )
-    parser.add_argument("--work", nargs="+", choices=("forward", "train"), default=["forward", "train"])
-    parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=["float32"])
-    parser.add_argument("model", choices=("vivit", "perceiver"))
-    parser.add_argument("--cross-attends", type=int, choices=(1, 2, 4, 8), default=8, help="of the Perceiver")
-    parser.add_argument("--size", choices=SIZES, default="B", help="of ViViT, as are --frames and --side")
-    parser.add_argument("--batch-size", type=int, default=1)
-    parser.add_argument("--frames", type=int, default=32)
-    parser.add_argument("--side", type=int, default=224, help="height and width in pixels")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--json", type=Path, help="also write every measurement here")
-    options = parser.parse_args()
-
-    sizes = {"frames": options.frames, "side": options.side, "cross_attends": options.cross_attends}
-    model = {"model": options.model, **sizes, **vars(SIZES[options.size])}
-    shape = (options.frames, options.side, options.side, 3) if options.model == "vivit" else (224, 224, 3)
-    with tempfile.TemporaryDirectory() as folder:
-        rng = np.random.default_rng(0)
-        clips = rng.integers(256, size=(options.batch_size, *shape), dtype=np.uint8)
-        np.savez(f"{folder}/batch.npz", clips=clips, labels=rng.integers(100, size=len(clips)))
-        with Side(options.peer_python, "benchmarks.torch_side") as peer:
-            peer.call("write_model", folder=folder, settings=model)
-        results = [
-            compare(options, model, work, dtype, folder) for dtype in options.dtypes for work in options.work
-        ]
-
-    sides = results[0]["sides"].values()
-    print(f"{options.model}, batch {clips.shape}, on {next(iter(sides))['device']}; {cpu_name()}")
-    print("; ".join(dict.fromkeys(side["versions"] for side in sides)), end="\n\n")
-    print_table([table_row(result) for result in results])
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
-
-
-if __name__ == "__main__":
-    main()
+    files = footage_files()
+    return [str(files[index % len(files)]) for index in range(count)]

@@ -1,57 +1,87 @@
 """The peer's side of `benchmarks.models`."""
 
+import importlib.metadata
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
-import transformers
 
-from benchmarks.harness import peak_host_bytes, serve, timed
-from benchmarks.peer_models import MODELS
+from benchmarks.harness import matmul_side, peak_host_bytes, serve, timed
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class TorchSide:
-    def write_model(self, folder: str, settings: dict[str, Any]) -> None:
+    def build(self, folder: str, settings: dict[str, Any]) -> None:
+        """The seed gives every process the same weights. The first writes them for the other side."""
         torch.manual_seed(0)
-        MODELS[settings["model"]].write(folder, settings)
+        module, _, name = settings["peer"].partition(".")
+        self.peer = importlib.import_module(f"benchmarks.peers.{module}")
+        self.settings, self.model = settings, getattr(self.peer, name)(settings)
+        if (file := Path(folder, "model.safetensors")).exists():
+            return
+        if hasattr(self.model, "write"):
+            self.model.write(folder)
+        else:
+            safetensors.torch.save_file(
+                {name: array.contiguous() for name, array in self.model.state_dict().items()}, file
+            )
 
-    def prepare(
-        self, folder: str, settings: dict[str, Any], work: str, dtype: str, compiled: bool
-    ) -> dict[str, Any]:
+    def prepare(self, folder: str, work: str, dtype: str, compiled: bool) -> dict[str, Any]:
         torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # JAX's defaults.
-        data, self.dtype, self.trains = np.load(f"{folder}/batch.npz"), getattr(torch, dtype), work == "train"
+        data, self.dtype, self.work = np.load(f"{folder}/batch.npz"), getattr(torch, dtype), work
         self.clips, self.labels = (torch.from_numpy(data[name]).to(DEVICE) for name in ("clips", "labels"))
-        self.model = MODELS[settings["model"]](folder, settings)
-        self.model.to(DEVICE).train(self.trains)
+        self.model.to(DEVICE).train(work != "forward")
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9, fused=True)
-        self.logits = torch.compile(self._logits) if compiled else self._logits
+        for part in getattr(self.model, "repeated", lambda: [self.model])() if compiled else ():
+            part.compile(dynamic=False)
         results = []
-        first_call = timed(lambda: results.append(self._run().tolist()))
-        versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+        first_call = timed(lambda: results.append(self._run(self.clips).tolist()))
+        versions = ", ".join(
+            f"{name} {importlib.metadata.version(name)}" for name in ("torch", "transformers", "timm")
+        )
         return {"result": results[0], "first_call": first_call, "device": DEVICE, "versions": versions}
 
-    def measure(self, repeats: int) -> tuple[float, float]:
-        return timed(lambda: [self._run() for _ in range(repeats)][-1].cpu()) / repeats, self._matmul_rate()
+    def measure(self, repeats: int) -> float:
+        return timed(lambda: [self._run(self._batch()) for _ in range(repeats)][-1].cpu()) / repeats
 
     def peak_bytes(self) -> int:
         return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_host_bytes()
 
-    def _matmul_rate(self) -> float:
-        side = 4096 if DEVICE == "cpu" else 8192
+    def matmul_rate(self) -> float:
+        side = matmul_side(DEVICE, self.dtype == torch.float32)
         matrix = torch.randn(side, side, dtype=self.dtype, device=DEVICE)
-        return 2 * side**3 / [timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2)][-1]
+        return 2 * side**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2))
 
-    def _logits(self, clips: torch.Tensor) -> torch.Tensor:
+    def _batch(self) -> torch.Tensor:
+        if self.work != "pretrain":
+            return self.clips
+        if not self.settings["videos"]:
+            return torch.stack([self.peer.augment_pair(list(pair.movedim(-1, 2))) for pair in self.clips])
+
+        def load(path: str) -> torch.Tensor:
+            return self.peer.augment_pair(self.peer.decode_pair(path, *self.settings["shape"][:2]))
+
+        with ThreadPoolExecutor() as pool:
+            return torch.stack(list(pool.map(load, self.settings["videos"]))).to(DEVICE)
+
+    def _outputs(self, clips: torch.Tensor) -> torch.Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            return self.model(clips.movedim(-1, -3) / 127.5 - 1).float()
+            return self.model(clips / 127.5 - 1).float()
 
-    def _run(self) -> torch.Tensor:
-        if not self.trains:
+    def _run(self, clips: torch.Tensor) -> torch.Tensor:
+        if self.work == "forward":
             with torch.inference_mode():
-                return self.logits(self.clips)
-        loss = torch.nn.functional.cross_entropy(self.logits(self.clips), self.labels)
+                return self._outputs(clips)
+        outputs = self._outputs(clips)
+        loss = (
+            self.peer.info_nce(outputs)
+            if self.work == "pretrain"
+            else torch.nn.functional.cross_entropy(outputs, self.labels)
+        )
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimiser.step()
@@ -60,5 +90,4 @@ class TorchSide:
 
 
 if __name__ == "__main__":
-    transformers.logging.disable_progress_bar()
     serve(TorchSide())

@@ -1,4 +1,4 @@
-"""Starts an R3D from an official checkpoint or an inflated 2-D ResNet, and any backbone from one of our runs."""
+"""Starts an R3D from an official checkpoint or an inflated 2-D ResNet, and any backbone from a run."""
 
 import dataclasses
 import os

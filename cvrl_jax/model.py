@@ -1,4 +1,4 @@
-"""R3D: the 3-D ResNet of Qian et al., "Spatiotemporal Contrastive Video Representation Learning", CVPR 2021."""
+"""R3D, from Qian et al., "Spatiotemporal Contrastive Video Representation Learning", CVPR 2021."""
 
 from typing import Literal
 

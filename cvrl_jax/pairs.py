@@ -30,7 +30,7 @@ GAP_DISTRIBUTIONS: dict[str, Callable[[float], float]] = {
 def pair_starts(
     length: int, num_frames: int, stride: int, interval: Interval, rng: np.random.Generator
 ) -> np.ndarray:
-    """The first ticks of two clips. In a video shorter than a clip they are independent, and the clips loop."""
+    """The first ticks of two clips. In a video shorter than a clip they are independent, and wrap."""
     count = length - (num_frames - 1) * stride
     if count <= 0:
         return np.resize(rng.integers(length, size=1 if interval == "none" else 2), 2)

@@ -56,7 +56,7 @@ def convert(
 
     Args:
         for_training: lets a video checkpoint take another frame count, with new temporal layers.
-        source: an official checkpoint, the same keys in npz or safetensors, or one of our runs or saved models.
+        source: an official checkpoint, the same keys in npz or safetensors, or a run or saved model.
         kernel_init: how an image model's first kernel is spread over time.
     """
     check_choice("kernel_init", kernel_init, KernelInit)

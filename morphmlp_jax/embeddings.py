@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from morphmlp_jax.block import layer_norm
-from vidjax.layers import BatchNorm, Conv3d, TubeletEmbedding
+from vidjax.layers import BatchNorm, Conv3d, TubeletEmbedding, gelu
 from vidjax.layers.convolution import Triple
 
 
@@ -31,7 +31,7 @@ class Stem(nnx.Module):
         self.norm1, self.norm2 = BatchNorm(width // 2, unbiased=True), BatchNorm(width, unbiased=True)
 
     def __call__(self, clips: jax.Array) -> jax.Array:
-        return self.norm2(self.conv2(jax.nn.gelu(self.norm1(self.conv1(clips)), approximate=False)))
+        return self.norm2(self.conv2(gelu(self.norm1(self.conv1(clips)), "erf")))
 
 
 class Downsampling(nnx.Module):

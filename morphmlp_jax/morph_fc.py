@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from vidjax.layers import Dense
+from vidjax.layers import Dense, gelu
 
 Branch = Literal["vertical", "horizontal", "strided", "channel"]
 Combination = Literal["gate", "sum"]
@@ -23,7 +23,7 @@ class Mlp(nnx.Module):
         self.hidden, self.out = dense(inputs, hidden, rngs=rngs), dense(hidden, outputs, rngs=rngs)
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        return self.out(jax.nn.gelu(self.hidden(tokens), approximate=False))
+        return self.out(gelu(self.hidden(tokens), "erf"))
 
 
 class SpatialMorphFC(nnx.Module):

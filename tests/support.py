@@ -5,9 +5,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+from etils import epath
 
+import vidjax
+from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
+from vidjax.checkpoints.saved_model import save_model
 from vidjax.config import load_config
+from vidjax.training.experiment import Experiment
 
 REFERENCE = Path(__file__).parent / "reference"
 TINY = {
@@ -61,3 +66,15 @@ def assert_close(actual, expected, tolerance):
 def table(folder):
     with (folder / "predictions.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def save_random_model(config, folder, overrides=None):
+    """A saved model of three classes whose every weight is random, made without compiling anything."""
+    experiment, rng = Experiment.from_config(load_config(config, overrides)), np.random.default_rng(0)
+    description = Description(experiment.inputs, experiment.backbone, experiment.task, ("a", "b", "c"))
+    weights = {
+        name: np.float32(rng.uniform(-0.2, 0.2, array.shape) + name.endswith(("scale", "variance")))
+        for name, array in description.blueprint.shapes.items()
+    }
+    save_model(epath.Path(folder), description, weights)
+    return vidjax.load(folder)

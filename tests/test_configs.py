@@ -8,12 +8,14 @@ from hypothesis import strategies as st
 from vidjax import UserError
 from vidjax.checkpoints.description import Description
 from vidjax.config import flatten, load_config, read_config_file, shipped_configs, to_call
+from vidjax.data import Data
 from vidjax.training import sharding
 from vidjax.training.experiment import Experiment
 from vidjax.training.forward import jit_forward
+from vidjax.training.sweeps import sweep_runs
 
 EVERY_CONFIG = [
-    f"{name}:{variant}"
+    pytest.param(f"{name}:{variant}", marks=[pytest.mark.slow] * bool(variant))
     for name in shipped_configs()
     for variant in ("", *read_config_file(name).get("VARIANTS", ()))
 ]
@@ -36,7 +38,17 @@ def test_every_config_builds_a_model_of_the_right_shape(name):
     outputs = jax.eval_shape(
         jit_forward(description, sharding.make_mesh(1), jnp.bfloat16), learner.blueprint.shapes, batch
     )
-    chex.assert_shape(outputs, (2, len(learner.task.output_names)))
+    if learner.task.names_outputs:
+        chex.assert_shape(outputs, (2, ..., len(learner.task.output_names)))
+    else:
+        chex.assert_shape(outputs, (2, learner.blueprint.assemble(learner.blueprint.shapes).backbone.width))
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_sweep_has_runs_that_differ(name):
+    for sweep in read_config_file(name).get("SWEEPS", ()):
+        runs = sweep_runs(name, sweep, {}, Data("data")).values()
+        assert len({repr((flatten(to_call(config)), data)) for config, data in runs}) == len(runs) > 1
 
 
 def test_the_papers_recipes():
@@ -60,9 +72,20 @@ def test_the_papers_recipes():
     assert {recipe: tuple(map(fields(f"vivit/{recipe}").get, names)) for recipe in recipes} == recipes
 
 
-@pytest.mark.parametrize("name", ["vivit/finetune", "vivit/demo"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vivit/finetune",
+        "vivit/demo",
+        "morphmlp/small",
+        "morphmlp/segmentation_small",
+        "cvrl/pretrain_small",
+        "cvrl/probe_small",
+        "cvrl/finetune_small",
+    ],
+)
 def test_configs_for_any_folder_do_not_flip(name):
-    assert fields(name)["augment.flip"] is False
+    assert not fields(name)["augment.flip"]
 
 
 @pytest.mark.parametrize(

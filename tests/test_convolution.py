@@ -40,14 +40,14 @@ def assert_same_with_gradients(ours, plain, *arrays):
     ],
 )
 def test_conv3d(size, strides, padding, monkeypatch):
-    monkeypatch.setattr(convolution, "_BLOCK_VALUES", 2000)  # Several groups of frames.
+    monkeypatch.setattr(convolution, "_BLOCK_VALUES", 2000)  # Several groups; the stem's kernel goes by rows.
     margins = "SAME" if padding == "same" else [(side // 2, side // 2) for side in size]
     assert_same_with_gradients(
         lambda clips, kernel: conv3d(clips, kernel, strides, padding),
         lambda clips, kernel: jax.lax.conv_general_dilated(
             clips, kernel, strides, margins, dimension_numbers=("NTHWC", "THWIO", "NTHWC")
         ),
-        normal(2, 6, 9, 10, 3),
+        normal(2, 6, 11, 12, 3),
         normal(*size, 3, 4),
     )
 

@@ -86,7 +86,8 @@ def test_r3d50_and_its_head_match_the_official_ones(r3d50, official, mode, toler
 
     def head_name(name):
         number, part = name.removeprefix("model/layer_with_weights-").split("/")
-        return f"projection/{'layers' if int(number) % 2 else 'norms'}/{(int(number) - 1) // 2}/{NORM_NAMES.get(part, part)}"
+        index, is_norm = divmod(int(number) - 1, 2)
+        return f"projection/{'norms' if is_norm else 'layers'}/{index}/{NORM_NAMES.get(part, part)}"
 
     weights |= {head_name(name): array for name, array in official.items() if name.startswith("model/")}
     plan = Blueprint(lambda rngs: Contrastive(class_names=()).build_model(R3D(rngs=rngs), rngs))

@@ -125,22 +125,25 @@ def test_parameter_counts(size, input_shape, classes, count):
     assert blueprint(input_shape, classes, size=size).num_parameters == count
 
 
-@pytest.mark.parametrize(("init", "learns"), [("zero_mixing", True), ("official", False)])
+@pytest.mark.parametrize(
+    ("init", "learns"), [("zero_mixing", True), pytest.param("official", False, marks=pytest.mark.slow)]
+)
 def test_the_temporal_matrix_gets_a_gradient_at_the_first_step(init, learns):
     plan, clips = (
         blueprint((4, 32, 32, 3), **TINY, temporal_init=init),
         RNG.normal(size=(4, 4, 32, 32, 3)).astype("f"),
     )
 
-    def loss(weights):
-        logits = plan.assemble(weights, jax.random.key(0))(clips)
+    weights = plan.complete({})
+
+    def loss(matrices):
+        logits = plan.assemble(weights | matrices, jax.random.key(0))(clips)
         return optax.softmax_cross_entropy_with_integer_labels(logits, jnp.arange(4)).mean()
 
-    gradients = jax.jit(jax.grad(loss))(plan.complete({}))
-    for stage in range(4):
-        assert (
-            np.abs(gradients[f"backbone/stages/{stage}/stacked/temporal/mlp_t/kernel"]).max() > 1e-8
-        ) == learns
+    gradients = jax.jit(jax.grad(loss))(
+        {name: weights[name] for name in weights if name.endswith("mlp_t/kernel")}
+    )
+    assert [np.abs(gradient).max() > 1e-8 for gradient in gradients.values()] == [learns] * 4
 
 
 @pytest.mark.parametrize("shape", [(512, 512, 3), (16, 224, 320, 3), (5, 33, 70, 3)])

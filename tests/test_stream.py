@@ -75,3 +75,10 @@ def test_a_worker_that_crashes_costs_one_example_and_is_replaced():
     )
     assert "the decoder crashed" in str(results.pop(1))
     assert [result.sum() for result in results] == [3, 499999500000, 0, 1]
+
+
+def test_repeated_augmentation_shows_each_example_twice_in_a_batch_with_other_draws():
+    inputs, targets = batches(dataclasses.replace(stream(8), repeats=2), range(4))
+    assert np.array_equal(targets[:, ::2], targets[:, 1::2])
+    assert sorted(targets[:, ::2].ravel()) == list(range(8))
+    assert not np.array_equal(inputs[:, ::2], inputs[:, 1::2])

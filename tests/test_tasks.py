@@ -1,6 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score
 
 from vidjax import UserError
 from vidjax.data import Example
@@ -74,3 +75,21 @@ def test_multi_label_loss_and_mean_average_precision_with_ties():
     scores = np.array([[0.9, 0.5, 0], [0.8, 0.5, 0], [0.8, 0.5, 0], [0.1, 0.5, 0]])
     positives = np.array([[1, 0, 0], [0, 1, 0], [1, 0, 0], [1, 0, 0]])
     assert task.metrics(scores, positives) == {"map": pytest.approx(((1 + 2 / 3 + 3 / 4) / 3 + 1 / 4) / 2)}
+
+
+def test_map_equals_scikit_learns_ties_included():
+    rng = np.random.default_rng(0)
+    scores, targets = rng.integers(6, size=(200, 7)).astype("f"), np.float32(rng.random((200, 7)) < 0.2)
+    ours = MultiLabelClassification(class_names="abcdefg").metrics(scores, targets)["map"]
+    assert ours == pytest.approx(average_precision_score(targets, scores), abs=1e-12)
+
+
+def test_the_hinge_loss_is_each_class_against_the_rest():
+    task = Classification(class_names="abc", objective="hinge")
+    assert loss_of(task, np.exp([-3, 0.25, 0.5]), "b") == pytest.approx(0 + 0.75 + 1.5)
+
+
+def test_views_can_average_their_probabilities():
+    task = Classification(class_names="ab", view_mean="probabilities")
+    merged = task.merge_views(np.log([[0.999, 0.001], [0.2, 0.8], [0.2, 0.8]]) + 5)
+    assert task.predict("", merged).scores == pytest.approx({"b": 1.601 / 3, "a": 1.399 / 3})

@@ -9,7 +9,6 @@ import sys
 
 import chex
 import jax
-import jax.numpy as jnp
 import pytest
 
 from tests import jobs
@@ -143,16 +142,9 @@ def test_the_train_step_lowers_for_64_tpus(name):
         experiment.inputs, experiment.backbone, experiment.task, ("turn left", "turn right")
     )
     learner, mesh = experiment.learner(description, 1000), sharding.abstract_mesh(64, fsdp=8)
-    batch = {
-        "inputs": jax.ShapeDtypeStruct(
-            (64, *learner.inputs.host_shape),
-            learner.inputs.host_dtype,
-            sharding=sharding.batch_sharding(mesh),
-        ),
-        "targets": jax.ShapeDtypeStruct(
-            (64, len(learner.task.output_names)), jnp.float32, sharding=sharding.batch_sharding(mesh)
-        ),
-    }
+    batch = jax.tree.map(
+        lambda array: array.update(sharding=sharding.batch_sharding(mesh)), learner.batch_shapes(64)
+    )
     with jax.default_matmul_precision("default"):
         exported = jax.export.export(learner.jit_step(mesh), platforms=["tpu"])(
             learner.sharded_shapes(mesh), batch

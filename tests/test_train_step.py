@@ -133,6 +133,9 @@ def test_the_official_schedule():
     assert_close([rate(step) for step in (0, 125, 250, 1625, 3000)], [0, 0.05, 0.1, 0.05, 0], 1e-7)
     rate = schedules.step_decay()(1.0, 100, 4)
     assert_close([rate(step) for step in (5, 10, 49, 50, 74, 75)], [0.5, 1, 1, 0.1, 0.1, 0.01], 1e-7)
+    rate = schedules.cosine(warmup_epochs=25, from_start=True)(1.0, 100, 1)
+    assert_close([rate(step) for step in (5, 25, 50)], [0.2 * 0.8535534, 0.8535534, 0.5], 1e-6)
+    assert_close([schedules.polynomial()(1.0, 100, 1)(step) for step in (0, 50)], [1, 0.5**0.9], 1e-6)
 
 
 @pytest.mark.parametrize("schedule", [schedules.cosine, schedules.step_decay])

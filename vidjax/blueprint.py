@@ -13,6 +13,9 @@ from vidjax.errors import UserError, listing
 Weights = dict[str, Any]
 
 _NOT_RANDOM_STATE = nnx.Not(nnx.RngState)
+# Initialisation runs once. For fewer weights than this, optimising it takes a CPU longer than it saves.
+_MANY_WEIGHTS = 100_000_000
+_QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 def weights_of(model: nnx.Module, kind: nnx.filterlib.Filter = _NOT_RANDOM_STATE) -> Weights:
@@ -60,7 +63,9 @@ class Blueprint:
         placed = {name: place(name) for name in weights}
         if missing:
             placement = {name: shardings[name] for name in missing} if shardings else None
-            placed |= jax.jit(initialise, out_shardings=placement)()
+            is_small = sum(self.shapes[name].size for name in missing) < _MANY_WEIGHTS
+            options = _QUICK_COMPILATION if is_small and jax.default_backend() == "cpu" else None
+            placed |= jax.jit(initialise, out_shardings=placement, compiler_options=options)()
         return placed
 
     def check(self, weights: Mapping[str, Any], *, whole: bool) -> None:

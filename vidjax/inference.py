@@ -115,7 +115,7 @@ class Model:
                     yield dataclasses.replace(result, start=example.start, end=example.end)
 
     def draw_focus(self, file: PathLike | Prediction) -> Image.Image:
-        """Where the model looked, in the view of a file or a prediction's window that backs its answer most."""
+        """Where the model looked, in the view of a file or window that backs its answer most."""
         task = self._task()
         example = (
             Example(file.path, (), file.start, file.end)

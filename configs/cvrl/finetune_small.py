@@ -1,6 +1,9 @@
 """Fine-tunes every layer of a pretrained backbone, on a laptop.
 
-vidjax train --config cvrl/finetune_small --config.init.source=runs/pretrain --data labelled --workdir runs/final
+    vidjax train --config cvrl/finetune_small --config.init.source=runs/pretrain \\
+        --data labelled --workdir runs/final
+
+The variant `scratch` shows what the labels alone would give.
 """
 
 from ml_collections import ConfigDict

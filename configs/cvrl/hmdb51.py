@@ -1,6 +1,7 @@
 """Fine-tuning or linear evaluation on HMDB51, over its three splits.
 
-    vidjax train --config cvrl/hmdb51 --sweep splits --config.init.source=runs/pretrain --data hmdb51 --workdir runs/hmdb51
+    vidjax train --config cvrl/hmdb51 --sweep splits --config.init.source=runs/pretrain \\
+        --data hmdb51 --workdir runs/hmdb51
 
 The authors did not release this recipe, so sweep the rate. It has not been run here.
 """

@@ -1,6 +1,7 @@
 """Fine-tuning or linear evaluation on UCF101, over its three splits.
 
-    vidjax train --config cvrl/ucf101 --sweep splits --config.init.source=runs/pretrain --data ucf101 --workdir runs/ucf101
+    vidjax train --config cvrl/ucf101 --sweep splits --config.init.source=runs/pretrain \\
+        --data ucf101 --workdir runs/ucf101
 
 The authors did not release this recipe, so sweep the rate. It has not been run here.
 """

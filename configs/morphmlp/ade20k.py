@@ -1,6 +1,7 @@
 """MorphMLP with Semantic FPN on ADE20K, from an ImageNet model.
 
-    vidjax train --config morphmlp/ade20k --config.init.source=IMAGE_MODEL --data ADEChallengeData2016 --workdir runs/a
+    vidjax train --config morphmlp/ade20k --config.init.source=IMAGE_MODEL \\
+        --data ADEChallengeData2016 --workdir runs/a
 
 The authors released no code for this. The schedule is that of PVT's Semantic FPN, and has not been run here.
 """

@@ -1,8 +1,10 @@
 """MorphMLP on Kinetics-400, from an ImageNet model.
 
-    vidjax train --config morphmlp/kinetics400 --config.init.source=IMAGE_MODEL --data kinetics400 --workdir runs/k400
+    vidjax train --config morphmlp/kinetics400 --config.init.source=IMAGE_MODEL \\
+        --data kinetics400 --workdir runs/k400
 
-The authors' top-1 is 78.7 and 79.7 for S at 16 and 32 frames, and 79.5 and 80.8 for B. It has not been reproduced here.
+The authors' top-1 is 78.7 and 79.7 for S at 16 and 32 frames, and 79.5 and 80.8 for B. It has not been
+reproduced here.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     vidjax train --config morphmlp/segmentation_small --data my_pictures --workdir runs/a
     vidjax predict runs/a street.jpg
 
-A picture is scored with its short side at 192 pixels. There are no flips, since a class may depend on left and right.
+A picture is scored with its short side at 192 pixels. There are no flips, since a class may name a side.
 """
 
 from ml_collections import ConfigDict
@@ -32,7 +32,7 @@ def get_config() -> ConfigDict:
         batch_size=4,
         learning_rate=3e-3,
         num_epochs=20,
-        min_steps=600,
+        min_steps=1000,
         checkpoint_every=200,
         scan_layers=False,
     )

@@ -2,7 +2,7 @@
 
     vidjax train --config morphmlp/small --data my_videos --workdir runs/a
 
-A clip is 16 frames over 1.3 seconds, at 64 pixels. There are no flips, since a class may depend on left and right.
+A clip is 8 frames over one second, at 64 pixels. There are no flips, since a class may name a direction.
 """
 
 from ml_collections import ConfigDict
@@ -28,7 +28,7 @@ def get_config() -> ConfigDict:
     return bind(
         Experiment,
         inputs=bind(
-            VideoClips, num_frames=16, stride=2, crop_size=64, resize_ratio=1.0, scale_jitter=(1.0, 1.25)
+            VideoClips, num_frames=8, stride=3, crop_size=64, resize_ratio=1.0, scale_jitter=(1.0, 1.25)
         ),
         backbone=bind(MorphMLP, **LAPTOP_SIZE, stochastic_depth=0.1),
         task=bind(Classification, label_smoothing=0.1),
@@ -38,7 +38,7 @@ def get_config() -> ConfigDict:
         batch_size=8,
         learning_rate=1e-3,
         num_epochs=15,
-        min_steps=300,
+        min_steps=1000,
         checkpoint_every=200,
         scan_layers=False,
     )

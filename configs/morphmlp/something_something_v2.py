@@ -1,8 +1,10 @@
 """MorphMLP on Something-Something v2, from an ImageNet model.
 
-    vidjax train --config morphmlp/something_something_v2 --config.init.source=IMAGE_MODEL --data ssv2 --workdir runs/a
+    vidjax train --config morphmlp/something_something_v2 --config.init.source=IMAGE_MODEL \\
+        --data ssv2 --workdir runs/a
 
-The authors' top-1 is 67.1 and 68.3 for S at 16 and 32 frames, and 67.6 and 70.1 for B. It has not been reproduced here.
+The authors' top-1 is 67.1 and 68.3 for S at 16 and 32 frames, and 67.6 and 70.1 for B. It has not been
+reproduced here.
 """
 
 from ml_collections import ConfigDict

@@ -80,7 +80,7 @@ class Augment:
             self.mirrors = None
 
     def __call__(self, key: jax.Array, inputs: Any, targets: jax.Array) -> tuple[Any, jax.Array]:
-        """Takes clips [B, T, H, W, 3] or pictures [B, H, W, 3] in [0, 1], and targets [B, K] or masks [B, H, W].
+        """Takes clips [B, T, H, W, 3] or pictures [B, H, W, 3] in [0, 1], and targets [B, K] or masks.
 
         Of a dictionary, "video" is augmented and all is mixed. Sound and points can only be mixed.
         """

@@ -35,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     from vidjax.data.sources import open_dataset
 
     inputs = to_call(options.read_config(arguments).inputs).build()
-    dataset = open_dataset(options.read_data(arguments), None if inputs.kind == "video" else inputs.kind)
+    dataset = open_dataset(
+        options.read_data(arguments), None if inputs.kind in ("video", "masked_image") else inputs.kind
+    )
     fps = getattr(inputs, "source_fps", None) or getattr(inputs, "fps", 25.0)
     report = check(
         dataset,

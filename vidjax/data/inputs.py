@@ -69,7 +69,7 @@ class Inputs(abc.ABC):
         return self.draw(values)
 
     def spread(self, values: Any, grid: np.ndarray) -> np.ndarray:
-        """For `predict --draw`: weights on a model's grid, as a value [frames, H, W] for each pixel of `draw`."""
+        """For `predict --draw`: weights on a model's grid, as [frames, H, W] over the pixels of `draw`."""
         raise UserError(
             f"{type(self).__name__} does not define spread(), so no attention can be drawn on it."
         )

@@ -4,7 +4,7 @@ Weights are float32. A layer computes in the dtype of its input, so one cast of 
 """
 
 from vidjax.layers.attention import attention
-from vidjax.layers.basic import Dense, LayerNorm, unit_length
+from vidjax.layers.basic import Dense, Gelu, LayerNorm, gelu, unit_length
 from vidjax.layers.batch_axis import constrain_batch, per_shard
 from vidjax.layers.batch_norm import BatchNorm
 from vidjax.layers.convolution import Conv3d, conv3d, max_pool
@@ -14,7 +14,6 @@ from vidjax.layers.stack import BlockStack
 from vidjax.layers.transformer import (
     AttentionBranch,
     AttentionPattern,
-    Gelu,
     MlpBranch,
     TransformerBlock,
     TransformerShape,
@@ -38,6 +37,7 @@ __all__ = [
     "attention",
     "constrain_batch",
     "conv3d",
+    "gelu",
     "max_pool",
     "per_shard",
     "unit_length",

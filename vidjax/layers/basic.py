@@ -1,10 +1,15 @@
-"""Flax's dense and norm layers, made to answer in the dtype of their input."""
+"""Dense layers, norms and activations that answer in the dtype of their input."""
+
+from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.layers.products import project
+
+Gelu = Literal["tanh", "erf"]
 
 
 class Dense(nnx.Linear):
@@ -17,7 +22,22 @@ class LayerNorm(nnx.LayerNorm):
     """The statistics are float32 whatever the input."""
 
     def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
-        return super().__call__(inputs).astype(inputs.dtype)
+        return _recomputed(super().__call__)(inputs).astype(inputs.dtype)
+
+
+def gelu(inputs: jax.Array, form: Gelu) -> jax.Array:
+    return _recomputed(jax.nn.gelu if form == "tanh" else _erf_gelu)(inputs)
+
+
+def _erf_gelu(inputs: jax.Array) -> jax.Array:
+    """JAX's own goes through erfc, whose relative precision in the tail costs several more passes."""
+    values = inputs.astype(jnp.float32)
+    return (values * (0.5 + 0.5 * jax.lax.erf(values * 0.5**0.5))).astype(inputs.dtype)
+
+
+def _recomputed(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """The backward pass gets only the input: for cheap arithmetic, storing each step costs more."""
+    return jax.checkpoint(function, prevent_cse=False)
 
 
 def unit_length(vectors: jax.Array) -> jax.Array:

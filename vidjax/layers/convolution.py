@@ -97,18 +97,52 @@ def _as_products(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: 
     frames = jnp.concatenate(_windows(padded, (t, 1, 1), (strides[0], 1, 1)), axis=-1)
     matrix = kernel.transpose(1, 2, 0, 3, 4).reshape(-1, width)
 
-    @jax.checkpoint  # The windows are many times the size of the frames, and quick to gather again.
-    def convolve(frames: jax.Array) -> jax.Array:
-        return project(jnp.concatenate(_windows(frames, (h, w), strides[1:]), axis=-1), matrix)
-
+    if h * w == 1:
+        return project(_windows(frames, (1, 1, 1), (1, *strides[1:]))[0], matrix)
     count = len(clips) * frames.shape[1]
     values = math.prod(frames.shape[2:4]) // math.prod(strides[1:]) * len(matrix)
     # Each group reads the whole kernel, so one that is much smaller than the kernel would gain nothing.
-    fitting = range(1, min(count, max(1, max(_BLOCK_VALUES, 4 * matrix.size) // values)) + 1)
-    group = count if h * w == 1 else max(size for size in fitting if count % size == 0)
+    budget = max(_BLOCK_VALUES, 4 * matrix.size)
+
+    @jax.checkpoint  # The patches are many times the size of the frames, and quick to gather again.
+    def convolve(frames: jax.Array) -> jax.Array:
+        if values <= 2 * budget:
+            return project(_patches(frames, (h, w), strides[1:]), matrix)
+        # One frame's patches would not fit in the cache, so the kernel's rows go one at a time.
+        rows = _windows(_patches(frames, (1, w), (1, strides[2])), (h, 1), (strides[1], 1))
+        return functools.reduce(jnp.add, map(project, rows, jnp.split(matrix, h)))
+
+    group = max(size for size in range(1, min(count, max(1, budget // values)) + 1) if count % size == 0)
     groups = frames.reshape(-1, group, *frames.shape[2:])
     outputs = jax.lax.map(convolve, groups) if len(groups) > 1 else convolve(groups[0])
     return outputs.reshape(*frames.shape[:2], *outputs.shape[-3:])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _patches(frames: jax.Array, size: tuple[int, int], strides: tuple[int, int]) -> jax.Array:
+    """The `_windows` of [N, H, W, C], side by side. A gather copies each row of a patch in one piece."""
+    count, height, width, channels = frames.shape
+    tops, lefts = (
+        jnp.arange(0, height - size[0] + 1, strides[0]),
+        jnp.arange(0, width - size[1] + 1, strides[1]),
+    )
+    rows = (jnp.arange(count)[:, None] * height + tops)[..., None, None] + jnp.arange(size[0])
+    starts = (rows * width + lefts[:, None])[..., None] * channels
+    numbers = jax.lax.GatherDimensionNumbers(offset_dims=(4,), collapsed_slice_dims=(), start_index_map=(0,))
+    pieces = jax.lax.gather(frames.ravel(), starts, numbers, (size[1] * channels,), mode="promise_in_bounds")
+    return pieces.reshape(*pieces.shape[:3], -1)
+
+
+def _patches_backward(
+    size: tuple[int, int], strides: tuple[int, int], frames: jax.Array, gradient: jax.Array
+) -> tuple[jax.Array]:
+    """Sums of shifted slices, where the gather's own transpose would scatter."""
+    return jax.linear_transpose(lambda frames: jnp.concatenate(_windows(frames, size, strides), -1), frames)(
+        gradient
+    )
+
+
+_patches.defvjp(lambda frames, *window: (_patches(frames, *window), frames), _patches_backward)
 
 
 def _windows(padded: jax.Array, size: tuple[int, ...], strides: tuple[int, ...]) -> list[jax.Array]:

@@ -31,7 +31,7 @@ def _sum_over_rows(inputs: jax.Array, gradient: jax.Array) -> jax.Array:
 
 
 def _transposing_first(inputs: jax.Array, gradient: jax.Array) -> jax.Array:
-    """XLA's fast CPU kernels take no transposed left side. The barrier keeps the copy from being folded in."""
+    """XLA's fast CPU kernels take no transposed left side. The barrier keeps the copy apart."""
     if inputs.shape[1] <= gradient.shape[1]:
         return jax.lax.optimization_barrier(inputs.T) @ gradient
     return jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs).T

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
 
 import einops
 import jax
@@ -10,10 +9,9 @@ from flax import nnx
 
 from vidjax.errors import UserError, check_choice
 from vidjax.layers.attention import attention
-from vidjax.layers.basic import Dense, LayerNorm
+from vidjax.layers.basic import Dense, Gelu, LayerNorm, gelu
 from vidjax.layers.noise import Noise
 
-Gelu = Literal["tanh", "erf"]
 # Decides which tokens meet: takes query, key and value [B, ..., N, heads, d] and the noise.
 AttentionPattern = Callable[[jax.Array, jax.Array, jax.Array, Noise], jax.Array]
 
@@ -79,7 +77,7 @@ class MlpBranch(nnx.Module):
         self.out = dense(shape.mlp_width, shape.width)
 
     def __call__(self, tokens: jax.Array, noise: Noise) -> jax.Array:
-        hidden = jax.nn.gelu(self.hidden(self.norm(tokens)), approximate=self.gelu == "tanh")
+        hidden = gelu(self.hidden(self.norm(tokens)), self.gelu)
         branch = noise.at("out").dropout(self.out(noise.at("hidden").dropout(hidden)))
         return tokens + noise.drop_branch(branch)
 

@@ -98,7 +98,7 @@ class Segmentation(Task):
         return MaskPrediction(path, *next(iter(scores.items())), scores, values[columns])
 
     def summarise(self, example: Example, outputs: np.ndarray) -> np.ndarray:
-        """Of the confusion matrix at the mask's size, all that IoU needs: its diagonal and its two margins."""
+        """Of the confusion matrix at the mask's size, all that IoU needs: its diagonal and margins."""
         storage, count = _masked(example), len(self.output_names)
         true = self._columns(storage.class_names, example)[storage.mask(example.path)]
         predicted = likeliest(outputs, (len(true), true.shape[1]))

@@ -1,4 +1,4 @@
-"""Semantic FPN: Kirillov et al., "Panoptic Feature Pyramid Networks", CVPR 2019, with mmsegmentation's sizes."""
+"""Semantic FPN: Kirillov et al., "Panoptic Feature Pyramid Networks", CVPR 2019, as in mmsegmentation."""
 
 import functools
 from typing import Any

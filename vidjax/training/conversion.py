@@ -5,7 +5,9 @@ import logging
 from etils import epath
 from ml_collections import ConfigDict
 
-from vidjax.checkpoints.saved_model import check_free, save_model
+from vidjax.calls import Call
+from vidjax.checkpoints.own_models import start_from
+from vidjax.checkpoints.saved_model import check_free, is_vidjax_model, save_model
 from vidjax.data.sources.class_tables import read_class_table
 from vidjax.errors import UserError
 from vidjax.training.experiment import Experiment
@@ -15,12 +17,14 @@ logger = logging.getLogger(__name__)
 
 def convert(config: ConfigDict, source: str, output: str, classes_file: str | None = None) -> None:
     experiment, folder = Experiment.from_config(config), epath.Path(output).expanduser()
-    if experiment.init is None:
+    if experiment.init is None and not is_vidjax_model(epath.Path(source).expanduser()):
         raise UserError(
             "This config has no converter (its `init` is None). Use one that starts from a checkpoint."
         )
     check_free(folder)
-    pretrained = experiment.convert(experiment.init.with_arguments(source=source), for_training=False)
+    pretrained = experiment.convert(
+        (experiment.init or Call(start_from)).with_arguments(source=source), for_training=False
+    )
     if pretrained.new:
         pretrained = pretrained.without_head(
             "it would read untrained layers, and its answers would mean nothing"
@@ -40,7 +44,7 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
             )
     description = pretrained.describe(experiment.inputs, task, class_names)
     save_model(folder, description, description.blueprint.complete(pretrained.weights, experiment.seed))
-    logger.info(
-        f"Saved {folder}, with "
-        f"{f'{pretrained.num_outputs} outputs' if pretrained.num_outputs else 'its head' if task else 'no head'}."
+    head = (
+        f"{pretrained.num_outputs} outputs" if pretrained.num_outputs else "its head" if task else "no head"
     )
+    logger.info(f"Saved {folder}, with {head}.")

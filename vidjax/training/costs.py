@@ -41,8 +41,13 @@ def activation_bytes(learner: Learner) -> int:
 
 def _flops_of_one(function: Callable[..., Any], learner: Learner) -> float:
     count = 1 + learner.task.needs_whole_batch
+    return count_flops(function, *_arguments(learner, count)) / count
+
+
+def count_flops(function: Callable[..., Any], *arguments: Any) -> float:
+    """In the plain form of each layer."""
     with portable():
-        return _flops(jax.make_jaxpr(function)(*_arguments(learner, count)).jaxpr) / count
+        return _flops(jax.make_jaxpr(function)(*arguments).jaxpr)
 
 
 def _arguments(learner: Learner, batch_size: int) -> tuple[Any, ...]:
@@ -80,7 +85,7 @@ def _flops(jaxpr: Jaxpr) -> float:
                 * math.prod(shapes[1])
                 / shapes[1][parameters["dimension_numbers"].rhs_spec[0]]
             )
-        elif name == "cond":  # Of one branch for each platform, the last is the one in plain operations.
+        elif name == "cond":
             total += _flops(parameters["branches"][-1].jaxpr)
         else:
             total += (parameters["length"] if name == "scan" else 1) * sum(

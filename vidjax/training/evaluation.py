@@ -92,7 +92,7 @@ def _collect(
     each_batch: Callable[[], None],
     each_example: Callable[[], None],
 ) -> tuple[list[Example], np.ndarray, list[str]]:
-    """From all hosts: the examples that could be read, a row for each, and a message for each of the others."""
+    """From all hosts: the examples that could be read, a row for each, and a message for each other."""
     merged, failures = {}, []
     for index, result in scorer(weights, examples, each_batch):
         try:

@@ -31,7 +31,7 @@ class Canvas:
         for slot, (number, box) in enumerate(zip(numbers, boxes, strict=True)):
             self._slots[number].setdefault(box, []).append(slot)
         whole = Renderer(geometry, (0, 0, *geometry.size), geometry.size, precise=precise)
-        # A box that is not resized is cut after converting, so that it holds exactly the whole frame's pixels.
+        # A box that is not resized is cut after converting, so it holds exactly the whole frame's pixels.
         self._renderers = {
             box: (whole, np.s_[box[0] : box[0] + size[0], box[1] : box[1] + size[1]])
             if box[2:] == size

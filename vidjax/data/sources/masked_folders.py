@@ -1,5 +1,6 @@
 """A folder of pictures beside a folder of their masks, with the split above or below those."""
 
+import contextlib
 import logging
 import re
 from collections import defaultdict
@@ -33,7 +34,7 @@ _CLASS_FILES = (
     "labels.txt",
 )
 _ADE_CLASSES = 150
-_MAX_CHECKED = 1000  # Masks that are read when the data is opened. The others are checked as they are used.
+_MAX_CHECKED = 500  # Masks that are read when the data is opened. The others are checked as they are used.
 
 
 def is_in_mask_folder(parts: Parts) -> bool:
@@ -49,7 +50,8 @@ def has_masks(data: Data) -> bool:
     return bool(names & _PICTURE_FOLDERS and names & _MASK_FOLDERS) and all(_find(root))
 
 
-def read_masked_folders(data: Data) -> Dataset:
+def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
+    """With `verify`, a mask that does not fit its picture or the classes is an error now, not in mid-run."""
     root = epath.Path(data.location).expanduser()
     pictures, masks = _find(root) if root.is_dir() else ({}, {})
     if not (pictures and masks):
@@ -100,6 +102,9 @@ def read_masked_folders(data: Data) -> Dataset:
             if key in masks
             else Example(path)
         )
+    for key in checked if verify else ():
+        with contextlib.suppress(MediaError):  # A broken file is reported where it is used.
+            Masked(masks[key], names, is_black_and_white).mask(pictures[key])
     return Dataset(str(root), dict(splits), names)
 
 

@@ -27,7 +27,7 @@ def open_dataset(data: DataLike, kind: Kind | None) -> Dataset:
 
 def _read(data: Data, kind: Kind | None) -> Dataset:
     if kind == "masked_image" or (kind is None and masked_folders.has_masks(data)):
-        return masked_folders.read_masked_folders(data)
+        return masked_folders.read_masked_folders(data, verify=kind is not None)
     if data.location.startswith("tfds:"):
         return tfds.read_tfds(data, kind)
     path = epath.Path(data.location).expanduser()

@@ -1,0 +1,143 @@
+"""Models taken elsewhere, and brought back."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import huggingface_hub
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import vidjax
+import vivit_jax
+from tests.support import REFERENCE, assert_close, save_random_model
+from vidjax import UserError
+
+PEER_PYTHON = Path(os.environ.get("VIDJAX_PEER_PYTHON", Path(__file__).parents[1] / ".venv-peers/bin/python"))
+needs_peers = pytest.mark.skipif(not PEER_PYTHON.exists(), reason="`make .venv-peers` installs PyTorch")
+# 129 tokens, which a platform's own attention would take.
+WIDE_VIVIT = {"inputs.crop_size": (64, 64), "inputs.mean": (0.4, 0.5, 0.6), "inputs.std": (0.2, 0.3, 0.4)}
+
+
+def outputs_of(model, views):
+    inputs = model.description.inputs
+    return jax.jit(lambda views: model.module(inputs.normalise(inputs.to_float(views), np.float32)))(views)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides"),
+    [
+        ("vivit/demo", WIDE_VIVIT),
+        *(
+            pytest.param(name, {}, marks=pytest.mark.slow)
+            for name in (
+                "morphmlp/small",
+                "morphmlp/segmentation_small",
+                "cvrl/probe_small:untrained",
+                "cvrl/pretrain_small",
+                "perceiver/video_small",
+                "perceiver/audio_small",
+                "perceiver/points_small",
+            )
+        ),
+    ],
+)
+def test_stablehlo_gives_the_same_outputs_at_any_batch_size(config, overrides, tmp_path, command):
+    model = save_random_model(config, tmp_path / "model", overrides)
+    command("export", tmp_path / "model", "--format", "stablehlo", "--output", tmp_path / "program")
+    program, inputs = (
+        jax.export.deserialize(bytearray((tmp_path / "program").read_bytes())),
+        model.description.inputs,
+    )
+    views = (
+        np.random.default_rng(0)
+        .uniform(0, 255 if inputs.host_dtype is np.uint8 else 1, (3, *inputs.host_shape))
+        .astype(inputs.host_dtype)
+    )
+    expected = outputs_of(model, views)
+    assert np.ptp(expected) > 0.01
+    for count in (1, 3):
+        assert_close(program.call(views[:count]), expected[:count], 1e-4)
+    assert "custom_call" not in program.mlir_module().replace("custom_call @shape_assertion", "").replace(
+        "custom_call @mhlo.erf", ""
+    )
+    assert json.loads((tmp_path / "program.json").read_text())["output_names"] == (
+        None if "pretrain" in config else list("abc")
+    )
+    assert (
+        "already exists"
+        in command(
+            "export", tmp_path / "model", "--format", "stablehlo", "--output", tmp_path / "program", status=1
+        ).err
+    )
+
+
+def test_the_transformers_folder_is_the_one_that_was_converted(tmp_path, command):
+    source = REFERENCE / "vivit" / "hf_vivit"
+    shape = ["--config.inputs.num_frames=8", "--config.inputs.crop_size=12"]
+    command(
+        "convert", "--config", "vivit/finetune", *shape, "--source", source, "--output", tmp_path / "model"
+    )
+    command("export", tmp_path / "model", "--format", "transformers", "--output", tmp_path / "out")
+    np.testing.assert_equal(
+        *(safetensors.numpy.load_file(folder / "model.safetensors") for folder in (tmp_path / "out", source))
+    )
+    ours, theirs = (json.loads((folder / "config.json").read_text()) for folder in (tmp_path / "out", source))
+    assert {name for name in ours if ours[name] != theirs.get(name)} == {"hidden_act", "problem_type"}
+    clips = np.random.default_rng(0).normal(size=(1, 8, 12, 12, 3)).astype("f")
+    assert_close(
+        vivit_jax.from_pretrained(tmp_path / "out")(clips), vivit_jax.from_pretrained(source)(clips), 0
+    )
+
+
+@needs_peers
+@pytest.mark.slow
+@pytest.mark.parametrize("crop", [(32, 32), (32, 48)])
+def test_transformers_itself_gives_the_same_logits(crop, tmp_path):
+    model = save_random_model("vivit/demo", tmp_path / "model", WIDE_VIVIT | {"inputs.crop_size": crop})
+    model.export(tmp_path / "out", "transformers")
+    clips = np.random.default_rng(0).integers(256, size=(1, 8, *crop, 3), dtype=np.uint8)
+    np.save(tmp_path / "clips.npy", clips)
+    program = (
+        "import numpy, transformers\n"
+        "model, report = transformers.VivitForVideoClassification.from_pretrained('out', "
+        "output_loading_info=True)\n"
+        "assert not any(report.values()), report\n"
+        "inputs = transformers.VivitImageProcessor.from_pretrained('out')(list(numpy.load('clips.npy')[0]), "
+        "do_resize=False, return_tensors='pt')\n"
+        "numpy.save('logits.npy', model(**inputs).logits.detach())"
+    )
+    subprocess.run([PEER_PYTHON, "-c", program], cwd=tmp_path, check=True)
+    assert_close(np.load(tmp_path / "logits.npy"), outputs_of(model, clips), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("vivit/demo:factorised_encoder", "the variant factorised_encoder"),
+        ("perceiver/points_small", "not a Perceiver"),
+    ],
+)
+def test_what_transformers_cannot_represent_is_refused(config, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        save_random_model(config, tmp_path / "model").export(tmp_path / "out", "transformers")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_saved_model_opens_by_its_hub_name(trained, videos, tmp_path, monkeypatch):
+    vidjax.load(trained).save(tmp_path / "someone" / "model")
+
+    def download(repository, file):
+        if not (tmp_path / repository).exists():
+            raise huggingface_hub.errors.LocalEntryNotFoundError(file)
+        return tmp_path / repository / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert vidjax.load("someone/model").predict(videos / "test") == vidjax.load(trained).predict(
+        videos / "test"
+    )
+    with pytest.raises(UserError, match="someone/other does not exist here, and could not be fetched"):
+        vidjax.load("someone/other")

@@ -1,0 +1,127 @@
+import base64
+import html.parser
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vidjax
+from tests.support import flags
+from vidjax.checkpoints.run import Run
+from vidjax.report.findings import Findings
+from vidjax.report.page import render
+
+HOSTILE = '<img src=x onerror=alert(1)> & "$x^$" {{ 7 * 7 }}'
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def attributes(self, name):
+        return [attributes[name] for _, attributes in self.tags if name in attributes]
+
+
+def test_the_stored_findings_are_those_of_the_predictions(trained, videos):
+    findings, model = Findings.read(Run(trained).findings_file), vidjax.load(trained)
+    results = [(result.path.split("/")[-2], result) for result in model.predict(videos / "val")]
+    for label, prediction, count in findings.confusion:
+        assert count == sum((name, result.prediction) == (label, prediction) for name, result in results)
+    assert sum(count for *_, count in findings.confusion) == 8
+    assert np.mean(list(findings.class_scores.values())) == findings.metrics["top1"]
+    wrong = sorted(
+        (result for name, result in results if name != result.prediction), key=lambda result: -result.score
+    )
+    assert [mistake["path"] for mistake in findings.mistakes] == [result.path for result in wrong]
+    assert Image.open(io.BytesIO(base64.b64decode(findings.mistakes[0]["thumbnail"]))).size == (4 * 72, 72)
+
+
+def test_names_stay_text_and_the_page_loads_nothing(videos, tmp_path, command):
+    for split in ("train", "val"):
+        shutil.copytree(videos / split / "up", tmp_path / "data" / split / HOSTILE)
+        shutil.copytree(videos / split / "up", tmp_path / "data" / split / "same")
+    command("train", *flags(num_steps=2), "--data", tmp_path / "data", "--workdir", tmp_path / HOSTILE)
+    command("report", tmp_path / HOSTILE, "--output", tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text())
+    assert page.text.count(HOSTILE) >= 6
+    assert not page.attributes("onerror")
+    assert not {"script", "link"} & {tag for tag, _ in page.tags}
+    assert all(
+        target.startswith(("data:image/", "#")) for target in page.attributes("src") + page.attributes("href")
+    )
+
+
+def test_a_sweep_is_one_command_that_resumes_and_is_tabulated(videos, tmp_path, command):
+    (tmp_path / "mine.py").write_text(
+        "from vidjax.config import load_config\n"
+        "VARIANTS = {'slow': {'learning_rate': 1e-5}}\n"
+        "SWEEPS = {'rates': ['', 'slow seed=3']}\n"
+        "def get_config():\n    return load_config('vivit/demo')\n"
+    )
+    arguments = [
+        "train",
+        "--config",
+        tmp_path / "mine.py",
+        *flags(num_steps=2, seed=1)[2:],
+        "--data",
+        videos,
+        "--workdir",
+        tmp_path / "runs",
+    ]
+    assert "Did you mean 'rates'" in command(*arguments, "--sweep", "rate", status=1).err
+    command(*arguments, "--sweep", "rates")
+    first = (tmp_path / "runs" / "base" / "metrics.jsonl").read_text()
+    shutil.rmtree(tmp_path / "runs" / "slow+seed=3")
+    command(*arguments, "--sweep", "rates")
+    assert (tmp_path / "runs" / "base" / "metrics.jsonl").read_text() == first
+    command("report", tmp_path / "runs", "--output", tmp_path / "report.html")
+    text = Page((tmp_path / "report.html").read_text()).text
+    differences = "".join(text.partition("Config differences")[2].partition("Curves")[0].split())
+    assert differences == "Fieldbaseslow+seed=3seed13learning_rate0.0021e-05"
+
+
+def test_400_classes_get_a_labelled_excerpt_and_an_overview(trained):
+    cells = [(f"c{index}", f"c{index}", 9) for index in range(400)] + [
+        (f"c{index}", f"c{399 - index}", 1 + index % 7) for index in range(200)
+    ]
+    page = Page(
+        render([Run(trained)], [Findings("test", "top1", {"top1": 0.5, "num_examples": 9}, {}, cells, [])])
+    )
+    assert "of the 20 most confused classes" in page.text
+    assert "c6 → c393: 7 of 16" in page.text
+    assert sum(tag == "rect" for tag, _ in page.tags) == 600
+    assert sum(tag == "td" for tag, _ in page.tags) < 700
+
+
+def test_other_data_can_be_scored(run_copy, videos, tmp_path, command):
+    Run(run_copy).findings_file.unlink()
+    output = ["--output", tmp_path / "report.html"]
+    command("report", run_copy, *output)
+    assert "--data DATA" in Page(output[1].read_text()).text
+    command("report", run_copy, "--data", videos, "--split", "test", *output)
+    top1 = json.loads(command("evaluate", run_copy, "--data", videos, "--split", "test").out)["top1"]
+    assert f"top1 {top1:.1%} on 4 examples" in " ".join(Page(output[1].read_text()).text.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere/at/all"], "does not exist"),
+        (["."], "neither a run"),
+        ([".", "--output", "a.csv"], ".html file"),
+    ],
+)
+def test_mistakes(arguments, message, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert message in command("report", *arguments, status=1).err

@@ -1,0 +1,53 @@
+"""What version 0.1.0 wrote must open in every later one. Never regenerate these files; add to them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import vidjax
+from tests.support import assert_close, losses
+from vidjax.data import VideoClips
+from vidjax.data.sources import open_dataset
+
+STORED = Path(__file__).parent / "stored" / "version_1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["run", "model"])
+def test_a_model_gives_the_scores_that_it_gave(name):
+    model = vidjax.load(STORED / name)
+    assert model.class_names == ["down", "left", "right", "up"]
+    assert_close(model.evaluate(STORED / "prepared").outputs, EXPECTED["logits"], 2e-3)
+
+
+def test_a_prepared_dataset_is_whole(command):
+    assert "No problems" in command("check", STORED / "prepared").out
+    examples = open_dataset(STORED / "prepared", "video").for_evaluation("all")
+    assert [list(example.labels) for example in examples] == EXPECTED["labels"]
+    assert_close(
+        [VideoClips(crop_size=16).views(example).mean() for example in examples], EXPECTED["brightness"], 0.5
+    )
+
+
+def test_a_run_resumes_as_it_would_have_unless_a_newer_field_is_set(tmp_path, command):
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    arguments = [
+        "train",
+        *EXPECTED["flags"],
+        "--config.num_steps=6",
+        "--data",
+        STORED / "prepared",
+        "--workdir",
+        run,
+    ]
+    assert (
+        "augment.erasing: its default -> 0.5"
+        in command(*arguments, "--config.augment.erasing=0.5", status=1).err
+    )
+    command(*arguments)
+    assert_close(losses(run), EXPECTED["losses_when_resumed"], 2e-3)
+    command("report", run, "--output", tmp_path / "report.html")
+    assert np.isfinite(vidjax.load(run).evaluate(STORED / "prepared").outputs).all()
