@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install demo test test-slow test-installs lint bench
 
 install: $(INSTALLED)
 
@@ -23,6 +23,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m 'slow or download'
+
+test-installs:
+	.ci/installs
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

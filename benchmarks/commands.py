@@ -42,11 +42,12 @@ class Bench:
 
     def against_script(self, job: str, count: int) -> list[Row]:
         files, ours, theirs = self._files(count), self.folder / "ours.npz", self.folder / "theirs.npz"
-        arguments = {
+        by_job: dict[str, list[object]] = {
             "predict": [files],
             "embed": [files, "--output", ours],
             "evaluate": ["--data", files, "--split=all"],
-        }[job]
+        }
+        arguments = by_job[job]
         script = [
             self.options.peer_python,
             "-m",

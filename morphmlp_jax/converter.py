@@ -9,7 +9,7 @@ from etils import epath
 
 from morphmlp_jax.model import MorphMLP
 from morphmlp_jax.official_layout import STEM_KERNEL, read_official
-from morphmlp_jax.sizes import CHUNK_LENGTHS, DEPTHS, WIDTHS, PerStage, default_temporal_groups
+from morphmlp_jax.sizes import CHUNK_LENGTHS, DEPTHS, WIDTHS, PerStage, Size, default_temporal_groups
 from vidjax.calls import Call, parameters
 from vidjax.checkpoints.containers import read_container
 from vidjax.checkpoints.own_models import read_own
@@ -109,7 +109,8 @@ def _settle(stored: Pretrained, backbone: Call) -> dict[str, Any]:
         for name, value in backbone.arguments.items()
         if value != defaults[name].default or name in ("input_shape", "stochastic_depth")
     }
-    size, stored_size = asked.pop("size", None), known.get("size") or "S"
+    stored_size: Size = known.get("size") or "S"
+    size = asked.pop("size", None)
     for name, table in (("depths", DEPTHS), ("widths", WIDTHS)):
         wanted, held = asked.get(name) or table.get(size), known.get(name) or table[stored_size]
         if wanted and tuple(wanted) != tuple(held):

@@ -19,7 +19,7 @@ def _halving_conv(inputs: int, outputs: int, *, over_time: bool = False, rngs: n
         """PyTorch's default, for the bias too."""
         return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
 
-    return Conv3d(inputs, outputs, size, strides, kernel_init=init, bias_init=init, rngs=rngs)  # type: ignore[arg-type]
+    return Conv3d(inputs, outputs, size, strides, kernel_init=init, bias_init=init, rngs=rngs)
 
 
 class Stem(nnx.Module):

@@ -51,7 +51,7 @@ class SpatialMorphFC(nnx.Module):
     def __call__(self, tokens: jax.Array) -> jax.Array:
         mixed = [self._mix(name, tokens) for name in self.order]
         if self.gate is not None:
-            scores = self.gate(sum(branch.mean((1, 2, 3), jnp.float32) for branch in mixed))
+            scores = self.gate(jnp.stack([branch.mean((1, 2, 3), jnp.float32) for branch in mixed]).sum(0))
             shares = jax.nn.softmax(einops.rearrange(scores, "b (c k) -> k b 1 1 1 c", k=len(mixed)), axis=0)
             mixed = [branch * share.astype(tokens.dtype) for branch, share in zip(mixed, shares, strict=True)]
         return self.out(sum(mixed[1:], mixed[0]))

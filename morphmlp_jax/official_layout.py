@@ -34,7 +34,8 @@ def read_official(container: Container) -> Pretrained:
             f"{listing(container.tensors, 3) or 'nothing'}."
         )
     has_time = bool(ledger.find(r".*\.(t_fc|t_norm1)\..*"))
-    weights, depths, widths = {}, [], []
+    weights: Weights = {}
+    depths, widths = [], []
     for stage in range(4):
         weights |= under(
             f"embeddings/{stage}", _embedding(ledger, f"patch_embed{stage + 1}", is_stem=not stage)
@@ -100,7 +101,7 @@ def _mlp(ledger: Ledger, name: str) -> Weights:
 
 
 def _embedding(ledger: Ledger, name: str, *, is_stem: bool) -> Weights:
-    weights = {}
+    weights: Weights = {}
     for number in ("1", "2") if is_stem else ("",):
         kernel = torch_kernel(ledger, f"{name}.proj{number}")
         kernel = kernel.reshape(math.prod(kernel.shape[:-4]), *kernel.shape[-4:])

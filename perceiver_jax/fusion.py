@@ -51,8 +51,8 @@ class Fusion(Modality):
             groups += [group.with_suffix(self.embeddings[name][...]) for group in tokens]
         return groups
 
-    def grid(self, tokens: Tokens) -> tuple[int, ...]:
-        return self.modalities[self.dropout[-1][0]].grid(tokens)
+    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
+        return self.modalities[self.dropout[-1][0]].drawn_grid(tokens)
 
 
 class AudioAndVideo(Fusion):

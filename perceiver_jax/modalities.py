@@ -34,7 +34,7 @@ class Modality(nnx.Module):
         """All the tokens as one array [B, M, channels]."""
         return jnp.concatenate([tokens.dense() for tokens in self(inputs, key)], axis=1)
 
-    def grid(self, tokens: Tokens) -> tuple[int, ...]:
+    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
         """How the last group of tokens lies over the input, for drawing."""
         return tokens.data.shape[1:-1]
 
@@ -100,7 +100,7 @@ class Patches(Modality):
         table = self.table[...] if self.table_projection is None else self.table_projection(self.table[...])
         return [Tokens(data.reshape(len(data), len(table), -1), [table])]
 
-    def grid(self, tokens: Tokens) -> tuple[int, ...]:
+    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
         return self._grid
 
 
@@ -145,5 +145,5 @@ class Shuffled(Modality):
         shuffle = jax.vmap(lambda seed, rows: jax.random.permutation(jax.random.key(seed), rows))
         return [Tokens.unstructured(shuffle(seeds, tokens))]
 
-    def grid(self, tokens: Tokens) -> tuple[int, ...]:
+    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
         raise UserError("This model's tokens are shuffled, so its attention cannot be drawn over the input.")

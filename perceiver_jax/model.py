@@ -144,7 +144,7 @@ class Perceiver(nnx.Module):
                 shares.append(self.cross_attends[cross].token_shares(latents, tokens))
                 latents = self.cross_attends[cross](latents, groups, noise)
             latents = latents if tower is None else self.towers[tower](latents, noise)
-        grid = self.modality.grid(groups[-1])
+        grid = self.modality.drawn_grid(groups[-1])
         return jnp.stack(shares).mean(0)[:, -math.prod(grid) :].reshape(-1, *grid)
 
 

@@ -41,6 +41,10 @@ def test_the_monitor_equals_evaluate_and_there_is_no_classifier(pretrained, vide
         json.loads(command("evaluate", pretrained, "--data", videos).out)["top1"]
         == Run(pretrained).scores()[3]
     )
+    assert (
+        "its own nearest neighbour"
+        in command("evaluate", pretrained, "--data", videos, "--split=all", status=1).err
+    )
     clip = videos / "test" / "up" / "000.mp4"
     assert "cvrl/probe_small" in command("predict", pretrained, clip, status=1).err
     chex.assert_shape(vidjax.load(pretrained).embed(clip), (1, 64))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import jax
@@ -145,10 +145,13 @@ class Model:
         """Scores each example of a split once. `progress` is called after each, with their number."""
         task = self._task()
         dataset = open_dataset(data, self.description.inputs.kind)
-        examples = dataset.for_evaluation(split, self.description.trained_on)
-        references = (
-            dataset.for_evaluation("train", self.description.trained_on) if task.num_references else ()
-        )
+        references: Sequence[Example] = ()
+        if task.num_references and self.description.task_call and dataset.class_names:
+            # It names classes by comparing, so any labelled data will do.
+            task = self.description.task_call.build(class_names=dataset.class_names)
+            references, examples = dataset.references_and(split)
+        else:
+            examples = dataset.for_evaluation(split, self.description.trained_on)
         return evaluate(
             self._outputs,
             self._weights,
@@ -190,7 +193,7 @@ class Model:
         return FocusPainter(self.description)
 
     def _examples(self, files: Files) -> list[Example]:
-        examples = []
+        examples: list[Example] = []
         for file in [files] if isinstance(files, str | os.PathLike) else files:
             if not isinstance(file, str | os.PathLike):
                 examples.append(Example(f"array {len(examples)}", storage=InMemory(np.asarray(file))))

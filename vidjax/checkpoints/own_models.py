@@ -1,6 +1,7 @@
 """Our own runs and saved models as a starting point."""
 
 import dataclasses
+import logging
 
 from etils import epath
 
@@ -8,6 +9,8 @@ from vidjax.calls import Call
 from vidjax.checkpoints.pretrained import Pretrained
 from vidjax.checkpoints.saved_model import read_model
 from vidjax.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 # A backbone's arguments that only training feels. They come from the new config.
 _REGULARISERS = ("dropout", "attention_dropout", "stochastic_depth")
@@ -21,6 +24,11 @@ def start_from(*, backbone: Call, for_training: bool, source: str | None = None)
     own = read_own(epath.Path(source).expanduser(), trusted=(backbone.factory.__module__,))
     kept = ("input_shape", *(_REGULARISERS if own.backbone.factory is backbone.factory else ()))
     arguments = {name: value for name, value in backbone.arguments.items() if name in kept}
+    if (shape := own.backbone.arguments["input_shape"]) != arguments.get("input_shape", shape):
+        logger.warning(
+            f"{source} was trained on inputs of shape {shape}, and this config gives it "
+            f"{arguments['input_shape']}."
+        )
     return dataclasses.replace(own, backbone=own.backbone.with_arguments(**arguments))
 
 

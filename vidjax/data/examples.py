@@ -131,6 +131,15 @@ class Dataset:
             )
         return chosen
 
+    def references_and(self, split: str) -> tuple[Sequence[Example], Sequence[Example]]:
+        """The training examples, and those of another split to compare with them."""
+        if split_name(split) in ("train", UNSPLIT):
+            raise UserError(
+                f"In the split {split}, each example would be its own nearest neighbour. Use val or test."
+            )
+        train, validation = self.train_and_validation()
+        return train, validation if split_name(split) == "val" else self.for_evaluation(split)
+
     def _validation_split(self) -> str | None:
         labelled = [
             name for name in ("val", "test") if name in self.splits and self.splits[name][0].is_labelled

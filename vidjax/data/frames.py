@@ -48,8 +48,10 @@ class Frames:
             )
             for slot in np.argsort(indices):
                 top, left, height, width = boxes[slot]
-                clip[slot] = upright(indices[slot]).resize(
-                    size[::-1], Image.Resampling.BILINEAR, (left, top, left + width, top + height)
+                clip[slot] = np.asarray(
+                    upright(indices[slot]).resize(
+                        size[::-1], Image.Resampling.BILINEAR, (left, top, left + width, top + height)
+                    )
                 )
         return clip
 

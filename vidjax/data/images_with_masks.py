@@ -129,4 +129,4 @@ class ImagesWithMasks(Pixels):
             [*range(0, side - kept, max(1, 2 * kept // 3 // _GRID) * _GRID), side - kept]
             for side, kept in zip((height, width), self.crop, strict=True)
         )
-        return (height, width), list(itertools.product(*starts))  # type: ignore[arg-type]
+        return (height, width), list(itertools.product(*starts))

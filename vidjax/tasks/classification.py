@@ -141,7 +141,7 @@ class Classification(Task):
         }
 
     def class_scores(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         for head in self._heads():
             hits = label_ranks(outputs[:, head], targets[:, head]) == 0
             for name, members in zip(self.output_names[head], targets[:, head].T > 0, strict=True):
@@ -170,10 +170,8 @@ class Classification(Task):
     def _scores(self, outputs: np.ndarray, head: slice) -> dict[str, float]:
         """One head's probabilities by name, likeliest first."""
         names, probabilities = self.output_names[head], self._probabilities(outputs[head])
-        return {
-            names[column]: float(probabilities[column])
-            for column in np.argsort(-outputs[head], kind="stable")
-        }
+        order = np.argsort(-outputs[head], kind="stable")
+        return dict(zip(map(names.__getitem__, order.tolist()), probabilities[order].tolist(), strict=True))
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

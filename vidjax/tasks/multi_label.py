@@ -33,7 +33,7 @@ class MultiLabelClassification(Classification):
         return {"map": float(np.mean(list(self.class_scores(outputs, targets).values())))}
 
     def class_scores(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        present = np.flatnonzero(targets.any(axis=0))
+        present = np.flatnonzero(targets.any(axis=0)).tolist()
         return {
             self.output_names[column]: average_precision(outputs[:, column], targets[:, column])
             for column in present

@@ -126,7 +126,7 @@ class Segmentation(Task):
         unions = true + predicted - right
         return {
             self.output_names[column]: float(right[column] / unions[column])
-            for column in np.flatnonzero(unions)
+            for column in np.flatnonzero(unions).tolist()
         }
 
     def _is_ignored(self, name: str) -> bool:

@@ -41,6 +41,11 @@ class VerbNounClassification(Classification):
         action = f"{verb.removeprefix('verb ')} {noun.removeprefix('noun ')}"
         return Prediction(path, action, verbs[verb] * nouns[noun], verbs | nouns)
 
+    def judge(self, example: Example, row: np.ndarray) -> tuple[str, str, float]:
+        """A right prediction is spelled as its label, which may have an underscore for the space."""
+        label, prediction, score = super().judge(example, row)
+        return label, label if _output_names(label) == _output_names(prediction) else prediction, score
+
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         noun, verb = (label_ranks(outputs[:, head], targets[:, head]) == 0 for head in self._heads())
         return {

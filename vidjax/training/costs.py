@@ -86,7 +86,7 @@ def _flops(jaxpr: Jaxpr) -> float:
                 / shapes[1][parameters["dimension_numbers"].rhs_spec[0]]
             )
         elif name == "cond":
-            total += _flops(parameters["branches"][-1].jaxpr)
+            total += max(_flops(branch.jaxpr) for branch in parameters["branches"])
         else:
             total += (parameters["length"] if name == "scan" else 1) * sum(
                 map(_flops, jaxprs_in_params(parameters))

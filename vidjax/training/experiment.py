@@ -75,7 +75,9 @@ class Experiment:
     def needs_checkpoint_for_size(self) -> bool:
         """Whether the backbone leaves all its `size_arguments` for the checkpoint to fill in."""
         names = getattr(self.backbone.factory, "size_arguments", ())
-        return bool(self.init and names) and all(self.backbone.arguments.get(name) is None for name in names)
+        return bool(self.init and self.init.arguments.get("source") and names) and all(
+            self.backbone.arguments.get(name) is None for name in names
+        )
 
     def split(self, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example]]:
         """The examples to train on and to validate on."""

@@ -75,7 +75,8 @@ class _Loop:
             if start < job.num_steps:
                 self._train(start, stack)
                 self.store.close()
-        logger.info(f"Finished {job.num_steps} steps. Next: vidjax predict {job.run.path} FILE")
+        uses = "predict {} FILE" if job.learner.task.names_outputs else "train --config.init.source={} ..."
+        logger.info(f"Finished {job.num_steps} steps. Next: vidjax {uses.format(job.run.path)}")
 
     def _train(self, start: int, stack: contextlib.ExitStack) -> None:
         job = self.job

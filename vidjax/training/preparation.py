@@ -70,6 +70,10 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
     mesh = sharding.make_mesh(experiment.fsdp, learner.state_bytes)
+    if learner.task.needs_whole_batch and len(train) == 1:
+        raise UserError(
+            f"{dataset.location} has one training example, and so no negatives to contrast it with."
+        )
     if learner.task.needs_whole_batch and len(train) < experiment.batch_size:
         logger.warning(
             f"There are {len(train)} examples for batches of {experiment.batch_size}, so a batch holds some "

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 from etils import epath
@@ -26,7 +27,7 @@ def train_sweep(name: str, sweep: str, overrides: Mapping[str, object], data: Da
     folder, runs = epath.Path(workdir).expanduser(), sweep_runs(name, sweep, overrides, data)
     if Run(folder).exists():
         raise UserError(f"{folder} is a run. A sweep needs a folder of its own: choose a new --workdir.")
-    failures = {}
+    failures: dict[str, str] = {}
     for number, (run, (config, run_data)) in enumerate(runs.items(), 1):
         logger.info(f"Run {number} of {len(runs)}: {run}")
         try:
@@ -60,9 +61,8 @@ def sweep_runs(
             if not is_setting:
                 with_variants(config, file, names, word)
             elif (option := field.removeprefix("data.")) != field and option in vars(data):
-                run_data = dataclasses.replace(
-                    run_data, **{option: int(value) if option in _NUMERIC_DATA_OPTIONS else value}
-                )  # type: ignore[arg-type]
+                change: dict[str, Any] = {option: int(value) if option in _NUMERIC_DATA_OPTIONS else value}
+                run_data = dataclasses.replace(run_data, **change)
             else:
                 override(config, {field: value})
         Experiment.from_config(config)  # A mistake in the last run shows before the first starts.
