@@ -7,6 +7,7 @@ in x, so on a grid each part of x is handled on its own axis: the score gets one
 sum needs only the weights' totals along each. Unstructured tokens are a grid of one axis with no features.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 
 from perceiver_jax.tokens import Tokens, along
 from vidjax.errors import UserError
@@ -128,7 +130,7 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
             array.reshape(*array.shape[:axis], num_chunks, -1, *array.shape[axis + 1 :]), axis, 0
         )
 
-    @jax.checkpoint
+    @functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("highest"))
     def attend(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array, list[jax.Array]]:
         values, inverse, term = chunk
         flat, inverse = values.reshape(batch_size, inverse[0].size, -1), inverse[:, None]
@@ -138,7 +140,7 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
             sum((along(term, index, len(axes)) for index, term in enumerate([term, *inner_terms])), scores)
             * inverse
         )
-        highest = jax.lax.stop_gradient(scores.max(grid_axes, keepdims=True))
+        highest = checkpoint_name(jax.lax.stop_gradient(scores.max(grid_axes, keepdims=True)), "highest")
         weights = jnp.exp(scores - highest)
         scaled = weights * inverse
         totals = [scaled.sum([other for other in grid_axes if other != axis]) for axis in grid_axes]

@@ -60,8 +60,10 @@ def mask_and_overlay(result: MaskPrediction, class_names: Sequence[str]) -> dict
     # The legend takes at most half of the height.
     for row, name in enumerate(list(result.scores)[: overlay.height // 2 // line]):
         colour = tuple(mask_colours()[class_names.index(name)].tolist())
-        pen.rectangle((0, row * line, pen.textlength(name, font) + 5, (row + 1) * line), colour)
-        pen.text((3, (row + 0.5) * line), name, "black", font, anchor="lm")
+        top, bottom = row * line, (row + 1) * line
+        pen.rectangle((0, top, line + pen.textlength(name, font) + 6, bottom), "white")
+        pen.rectangle((0, top, line, bottom), colour)
+        pen.text((line + 3, (top + bottom) / 2), name, "black", font, anchor="lm")
     return {"mask": mask, "overlay": overlay}
 
 

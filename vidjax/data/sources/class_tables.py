@@ -8,6 +8,7 @@ from typing import Any
 
 from etils import epath
 
+from vidjax.data.sources.tables import read_table
 from vidjax.data.sources.text import numbered_lines, read_text
 from vidjax.errors import UserError
 
@@ -54,3 +55,18 @@ def _from_json(path: epath.Path) -> list[tuple[int, str]]:
         if all(key.isdecimal() for key in content):
             return [(int(number), str(name)) for number, name in content.items()]
     raise UserError(f"{path} must be a list of class names, or an object that pairs names with numbers.")
+
+
+def numbered_rows(path: epath.Path, number_column: str, *columns: str) -> dict[int, dict[str, str]]:
+    """The rows of a class file by their numbers, or nothing if the file is absent."""
+    if not path.exists():
+        return {}
+    table = read_table(path, lambda header: {number_column, *columns} <= set(header))
+    if table is None:
+        raise UserError(f"{path} has no header with the columns {number_column} and {', '.join(columns)}.")
+    rows = {}
+    for where, cells in table.records:
+        if not (number := re.fullmatch(r"(\d+)(\.0+)?", cells[number_column])):
+            raise UserError(f"{where}: {number_column} is {cells[number_column]!r}, not a number.")
+        rows[int(number[1])] = cells
+    return dict(sorted(rows.items()))

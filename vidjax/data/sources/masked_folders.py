@@ -14,8 +14,7 @@ from vidjax.data.kinds import SUFFIXES, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.masks import IGNORED, Masked, read_mask
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name
-from vidjax.data.sources.class_tables import read_class_table
-from vidjax.data.sources.text import numbered_lines
+from vidjax.data.sources.class_tables import numbered_rows, read_class_table
 from vidjax.data.sources.walking import Parts, join, names_in, walk
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError, listing
@@ -147,15 +146,15 @@ def _class_names(root: epath.Path, data: Data, masks: dict[tuple[str, str], str]
 
 
 def _read_object_info(path: epath.Path) -> dict[int, str]:
-    """ADE20K's table. Its columns are the number, three statistics and the name."""
-    rows = [
-        re.fullmatch(r'(\d+)(?:[\s,;]+[\d.eE+-]+){3}[\s,;]+"?(.+?)"?', line)
-        for _, line in numbered_lines(path)
-    ]
-    names = {int(row[1]): row[2] for row in rows if row}
+    """ADE20K's table."""
+    rows = numbered_rows(path, "idx", "name")
+    if (names := [row["name"] for row in rows.values()]) != list(filter(None, names)) or list(rows) != list(
+        range(1, len(rows) + 1)
+    ):
+        raise UserError(f"{path} must name every class from 1 on, and leaves one out.")
     return {
-        number: name if list(names.values()).count(name) == 1 else f"{name} ({number})"
-        for number, name in names.items()
+        number: name if names.count(name) == 1 else f"{name} ({number})"
+        for number, name in enumerate(names, 1)
     }
 
 

@@ -11,10 +11,10 @@ from etils import epath
 
 from vidjax.data.examples import Example
 from vidjax.data.location import Data
-from vidjax.data.sources.class_tables import read_class_table, read_json
+from vidjax.data.sources.class_tables import numbered_rows, read_class_table, read_json
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import ClassTable, Row
-from vidjax.data.sources.tables import Table, parse_span, parse_split, read_table
+from vidjax.data.sources.tables import Table, parse_span, parse_split
 from vidjax.data.sources.text import NotAnnotationsError, numbered_lines
 from vidjax.data.sources.walking import names_in
 from vidjax.errors import UserError
@@ -46,7 +46,7 @@ def kinetics(table: Table, split: str, media: MediaFiles, data: Data) -> Annotat
 
 def audioset(table: Table, split: str, media: MediaFiles, data: Data) -> Annotations:
     """The release names no files. They are taken to be trimmed, and named by `data.pattern` or by id."""
-    classes = _lookup(table.path.with_name("class_labels_indices.csv"), "index", "mid", "display_name")
+    classes = numbered_rows(table.path.with_name("class_labels_indices.csv"), "index", "mid", "display_name")
     names = {cells["mid"]: cells["display_name"] for cells in classes.values()}
     patterns = (
         [data.pattern]
@@ -107,7 +107,7 @@ def epic_kitchens(table: Table, split: str, media: MediaFiles, data: Data) -> An
     words = {
         part: {
             number: str(number) if data.label_column == "ids" else cells["key"]
-            for number, cells in _lookup(
+            for number, cells in numbered_rows(
                 table.path.with_name(f"EPIC_100_{part}_classes.csv"), "id", "key"
             ).items()
         }
@@ -234,18 +234,3 @@ def _unless_missing(media: MediaFiles, row: Row, *, found: bool) -> Sequence[Row
         return [row]
     media.missing.append(row.example.path)
     return []
-
-
-def _lookup(path: epath.Path, number_column: str, *columns: str) -> dict[int, dict[str, str]]:
-    """The rows of a class file by their numbers, or nothing if the file is absent."""
-    if not path.exists():
-        return {}
-    table = read_table(path, lambda header: {number_column, *columns} <= set(header))
-    if table is None:
-        raise UserError(f"{path} has no header with the columns {number_column} and {', '.join(columns)}.")
-    rows = {}
-    for where, cells in table.records:
-        if not cells[number_column].isdecimal():
-            raise UserError(f"{where}: {number_column} is {cells[number_column]!r}, not a number.")
-        rows[int(cells[number_column])] = cells
-    return dict(sorted(rows.items()))
