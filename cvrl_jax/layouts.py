@@ -37,7 +37,8 @@ _TRANSFORMERS_NAMES: dict[str, Any] = {
 def read_layout(container: Container) -> Pretrained:
     """A 2-D ResNet's kernels come back with one tap along time."""
     ledger = Ledger(container.name, container.tensors)
-    ledger.rename(r"/\.ATTRIBUTES/VARIABLE_VALUE$|^(state_dict/)?(module\.)?", "")
+    ledger.unwrap()
+    ledger.rename(r"/\.ATTRIBUTES/VARIABLE_VALUE$", "")
     for pattern, replacement in _TRANSFORMERS_NAMES.items():
         ledger.rename(pattern, replacement)
     if f"{_LAYER}0/kernel" in ledger:

@@ -13,7 +13,7 @@ from morphmlp_jax.sizes import CHUNK_LENGTHS, DEPTHS, WIDTHS, PerStage, Size, de
 from vidjax.calls import Call, parameters
 from vidjax.checkpoints.containers import read_container
 from vidjax.checkpoints.own_models import read_own
-from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.resize import KernelInit, extend_in_time
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.errors import UserError, check_choice, listing
@@ -60,11 +60,7 @@ def convert(
         kernel_init: how an image model's first kernel is spread over time.
     """
     check_choice("kernel_init", kernel_init, KernelInit)
-    if not source:
-        raise UserError(
-            "This config starts from a checkpoint: give --config.init.source=PATH, or --config.init=None to "
-            "train from scratch."
-        )
+    source = required_source(source)
     if backbone.factory is not MorphMLP:
         raise UserError(f"morphmlp_jax.convert loads only MorphMLP, not {backbone.factory.__name__}.")
     is_own = is_vidjax_model(path := epath.Path(source).expanduser())

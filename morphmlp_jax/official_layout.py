@@ -26,8 +26,7 @@ VIDEO_MEAN, VIDEO_STD = (0.45, 0.45, 0.45), (0.225, 0.225, 0.225)
 def read_official(container: Container) -> Pretrained:
     """The backbone's arguments hold what the tensors show, which is not the frame count."""
     ledger = Ledger(container.name, container.tensors)
-    ledger.drop(r"(optimizer_state|scaler)/.*", "the state of training")
-    ledger.rename(r"^(model_state/|state_dict/|model/)?(module\.)?", "")
+    ledger.unwrap()
     if "patch_embed1.proj1.weight" not in ledger:
         raise UserError(
             f"The checkpoint {container.name} is not a MorphMLP. It holds: "

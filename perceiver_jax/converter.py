@@ -24,7 +24,7 @@ from vidjax.checkpoints.naming import (
     under,
 )
 from vidjax.checkpoints.own_models import read_own
-from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
@@ -56,8 +56,7 @@ def convert(
         source: a file, folder or Hub name of a Fourier or learned-position classifier, or one of our own.
         decoder_residual: unset, as Hugging Face computes it. The official learned-position model has False.
     """
-    if not source:
-        raise UserError("Give --config.init.source=PATH, or --config.init=None to train from scratch.")
+    source = required_source(source)
     path = epath.Path(source).expanduser()
     pretrained = (
         read_own(path, Perceiver) if is_vidjax_model(path) else _read_transformers(read_container(source))

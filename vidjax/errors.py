@@ -1,7 +1,8 @@
 """Mistakes that the user can fix. The command line prints these without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
 
@@ -11,6 +12,15 @@ class UserError(ValueError):
 
 class MediaError(UserError):
     """A media file that cannot be read whole. The message names the file and the cause."""
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Turns a failure to read into a `MediaError` that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise MediaError(f"{path}: {error.strerror or error}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from flax import nnx
 from vidjax.blueprint import Weights, weights_of
 from vidjax.calls import Call
 from vidjax.checkpoints.naming import under
-from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.resize import KernelInit, extend_in_time, resize_grid
 from vidjax.errors import UserError, check_choice
 from vivit_jax.factorised import AttentionOrder
@@ -87,11 +87,7 @@ def convert(
     """
     check_choice("embedding_init", embedding_init, EmbeddingInit)
     check_choice("temporal_attention_init", temporal_attention_init, TemporalAttentionInit)
-    if not source:
-        raise UserError(
-            "This config starts from a checkpoint: give --config.init.source=PATH, or --config.init=None to "
-            "train from scratch."
-        )
+    source = required_source(source)
     if backbone.factory is not ViViT:
         raise UserError(
             f"vivit_jax.convert loads only ViViT, not {backbone.factory.__name__}. Set init to None."

@@ -67,7 +67,7 @@ def is_torch_layout(ledger: Ledger) -> bool:
 
 
 def read_torch_layout(ledger: Ledger, container: Container) -> Source:
-    _unwrap(ledger)
+    ledger.unwrap()
     from_transformers = bool(ledger.find(r".*patch_embeddings\..*"))
     for pattern, replacement in _TO_TIMM.items():
         ledger.rename(pattern, replacement)
@@ -127,15 +127,6 @@ def read_torch_layout(ledger: Ledger, container: Container) -> Source:
     else:
         source.assumed.append("pixels in [-1, 1]")
     return source
-
-
-def _unwrap(ledger: Ledger) -> None:
-    """Finds the weights inside a training checkpoint."""
-    for wrapper in ("state_dict/", "model/"):
-        if ledger.find(f"{wrapper}.*"):
-            ledger.drop(f"(?!{wrapper}).*", "training state, not weights")
-            ledger.strip_prefix(wrapper)
-    ledger.rename(r"^(module\.|_orig_mod\.)+", "")
 
 
 def _check_architecture(source: str, config: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import logging
 from etils import epath
 
 from vidjax.calls import Call
-from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.saved_model import read_model
 from vidjax.errors import UserError
 
@@ -18,8 +18,7 @@ _REGULARISERS = ("dropout", "attention_dropout", "stochastic_depth")
 
 def start_from(*, backbone: Call, for_training: bool, source: str | None = None) -> Pretrained:
     """A config's `init` for any backbone: a run or saved model gives the architecture and the weights."""
-    if not source:
-        raise UserError("Give --config.init.source=RUN, or --config.init=None to train from scratch.")
+    source = required_source(source)
     # The config has imported its own backbone already, so that module is trusted.
     own = read_own(epath.Path(source).expanduser(), trusted=(backbone.factory.__module__,))
     kept = ("input_shape", *(_REGULARISERS if own.backbone.factory is backbone.factory else ()))

@@ -137,3 +137,12 @@ class Pretrained:
         logger.info("\n  ".join(lines))
         if self.assumed:
             logger.warning(f"{self.source} does not say everything; assuming {', '.join(self.assumed)}.")
+
+
+def required_source(source: str | None) -> str:
+    if not source:
+        raise UserError(
+            "This config starts from a checkpoint: give --config.init.source=PATH, or --config.init=None to "
+            "train from scratch."
+        )
+    return source

@@ -1,6 +1,7 @@
 """The `vidjax` command. Each command's module imports what it needs only when it runs."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -86,6 +87,7 @@ def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     sys.unraisablehook = _report_unraisable
     _restart_with_huge_pages()
+    gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and few of them are garbage.
     # Python would hold Ctrl-C back until a compilation ends. Training takes it over once it has work to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

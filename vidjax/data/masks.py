@@ -9,8 +9,8 @@ from etils import epath
 from PIL import Image, ImageOps
 
 from vidjax.data.sampling import Size
-from vidjax.data.storage import Storage, naming
-from vidjax.errors import MediaError, UserError, listing
+from vidjax.data.storage import Storage
+from vidjax.errors import MediaError, UserError, listing, naming
 
 IGNORED = 255  # In any mask. So there can be 255 classes.
 

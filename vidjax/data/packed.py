@@ -24,8 +24,8 @@ from vidjax.data.media.files import MediaFile, Unreadable, reporting
 from vidjax.data.media.geometry import Geometry
 from vidjax.data.media.rendering import Canvas
 from vidjax.data.sampling import Boxes, Size, each_box
-from vidjax.data.storage import Footage, Storage, naming
-from vidjax.errors import MediaError
+from vidjax.data.storage import Footage, Storage
+from vidjax.errors import MediaError, naming
 
 GROUP = 16
 CODEC = "h264"

@@ -17,7 +17,8 @@ _PREFETCHED_BATCHES = 2
 
 def import_tensorflow() -> ModuleType:
     """TensorFlow, quiet and blind to accelerators, whose memory it would otherwise claim."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":  # Importing JAX sets that.
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     import tensorflow as tf
 

@@ -1,6 +1,5 @@
 """Where an example's frames and sound are kept, and the one way to get at them."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -14,7 +13,7 @@ from etils import epath
 from vidjax.data.kinds import SUFFIXES, Kind, suffix_of
 from vidjax.data.names import digest, is_clutter, natural_order
 from vidjax.data.sampling import Boxes, Size
-from vidjax.errors import MediaError, listing
+from vidjax.errors import MediaError, listing, naming
 
 
 class Footage(Protocol):
@@ -136,12 +135,3 @@ class FrameFolder(Storage):
         if end > len(names):
             raise MediaError(f"{path}: the annotations ask for frames up to {end}, but it holds {len(names)}")
         return [epath.Path(path) / name for name in sorted(names, key=natural_order)[self.offset : end]]
-
-
-@contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Turns a failure to read into a `MediaError` that names the example."""
-    try:
-        yield
-    except OSError as error:
-        raise MediaError(f"{path}: {error.strerror or error}") from error

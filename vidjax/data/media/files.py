@@ -11,7 +11,7 @@ from typing import IO
 import av
 from av.container import InputContainer
 
-from vidjax.errors import MediaError
+from vidjax.errors import MediaError, naming
 
 Source = str | os.PathLike[str] | bytes
 
@@ -34,14 +34,13 @@ class Unreadable(Exception):
 @contextlib.contextmanager
 def reporting(name: str) -> Iterator[None]:
     """Turns every failure to read a file into a `MediaError` that names it."""
-    try:
-        yield
-    except Unreadable as error:
-        raise MediaError(f"{name}: {error}") from error
-    except av.FFmpegError as error:
-        raise MediaError(f"{name}: damaged or unsupported data ({error.strerror})") from error
-    except OSError as error:
-        raise MediaError(f"{name}: {error.strerror or error}") from error
+    with naming(name):
+        try:
+            yield
+        except Unreadable as error:
+            raise MediaError(f"{name}: {error}") from error
+        except av.FFmpegError as error:
+            raise MediaError(f"{name}: damaged or unsupported data ({error.strerror})") from error
 
 
 def source_name(source: Source) -> str:

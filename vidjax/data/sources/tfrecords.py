@@ -15,8 +15,8 @@ from etils import epath
 
 from vidjax.console import progress_bar
 from vidjax.data.names import digest
-from vidjax.data.storage import Storage, naming
-from vidjax.errors import MediaError, UserError
+from vidjax.data.storage import Storage
+from vidjax.errors import MediaError, UserError, naming
 from vidjax.files import cache_folder, write_whole
 
 _HEADER = struct.Struct(
