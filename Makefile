@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Most of a test's time is compilation, which uses one core. A file's tests share fixtures and run in order.
+PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test test-slow test-installs lint bench
 
@@ -19,10 +21,10 @@ demo: $(INSTALLED)
 	$(BIN)/vidjax predict build/demo/run build/demo/videos/test/*/000.mp4
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow and not download'
+	$(BIN)/pytest $(PARALLEL) -m 'not slow and not download'
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m 'slow or download'
+	$(BIN)/pytest $(PARALLEL) -m 'slow or download'
 
 test-installs:
 	.ci/installs

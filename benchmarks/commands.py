@@ -68,10 +68,8 @@ class Bench:
             (timed(lambda: self._vidjax(job, self._run, *arguments)), timed(lambda: self._call(*script)))
             for _ in range(self.options.rounds if count == 1 else 1)
         ]
-        if job == "embed":  # The libraries resize a little differently.
-            np.testing.assert_allclose(
-                np.load(ours)["features"].mean(0), np.load(theirs)["features"].mean(0), atol=0.1
-            )
+        if job == "embed":  # The libraries round colours differently, by about one level in 255.
+            assert np.corrcoef(*(np.load(file)["features"].ravel() for file in (ours, theirs)))[0, 1] > 0.99
         seconds, peer = zip(*rounds, strict=True)
         return [
             {

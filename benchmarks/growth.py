@@ -80,9 +80,11 @@ class Growth:
 
         gradient = jax.jit(jax.grad(total)).lower(*arguments).compile()
         memory: Any = gradient.memory_analysis()
+        # The Perceiver's work for each input is in the softmax, not in products.
+        arithmetic = size if model == "perceiver" else count_flops(total, *arguments)
         seconds = min(timed(lambda: jax.block_until_ready(gradient(*arguments))) for _ in range(2))
         return {
-            "arithmetic": count_flops(total, *arguments),
+            "arithmetic": arithmetic,
             "time": seconds,
             "memory": memory.temp_size_in_bytes,
         }

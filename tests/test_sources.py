@@ -10,16 +10,9 @@ import pytest
 from flax import nnx
 
 import vidjax
-from tests.support import losses
-from vidjax import UserError
-from vidjax.config import bind, load_config
-from vidjax.data import Data, MediaError, VideoClips, Waveforms
-from vidjax.data.sources import open_dataset
-from vidjax.tasks import Classification, MultiLabelClassification, VerbNounClassification
-from vidjax.training.loop import train
-
-DARK, LIGHT = 60, 180
 from tests.source_samples import (
+    DARK,
+    LIGHT,
     audioset,
     build_tfds,
     dmvr,
@@ -38,6 +31,13 @@ from tests.source_samples import (
     ucf101,
     video,
 )
+from tests.support import losses
+from vidjax import UserError
+from vidjax.config import bind, load_config
+from vidjax.data import Data, MediaError, VideoClips, Waveforms
+from vidjax.data.sources import open_dataset
+from vidjax.tasks import Classification, MultiLabelClassification, VerbNounClassification
+from vidjax.training.loop import train
 
 CLIPS = {"num_frames": 2, "stride": 1, "crop_size": 8, "num_clips": 2, "num_crops": 1}
 

@@ -28,6 +28,7 @@ class FocusPainter:
         )
         frames, heat = self._inputs.draw(values), self._inputs.spread(values, grid)
         pixels = pictures.to_pixels([frames, pictures.with_heat(frames, heat)])
+        pixels = np.pad(pixels, [(0, 0)] * 3 + [(0, 3), (0, 0)], constant_values=255)  # Parts the frames.
         return pictures.strips(pixels, [caption, "where the model looked"], max_columns=8)
 
 

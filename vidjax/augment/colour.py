@@ -4,7 +4,7 @@ import dm_pix
 import jax
 import jax.numpy as jnp
 
-LUMA = (0.2989, 0.587, 0.114)
+from vidjax.data.pixels import LUMA
 
 
 def luma(clip: jax.Array) -> jax.Array:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Rgb = tuple[float, float, float]
 
+LUMA = (0.2989, 0.587, 0.114)  # Each channel's share of grey.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pixels(Inputs):

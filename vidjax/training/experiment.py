@@ -1,5 +1,6 @@
 """The top-level fields of every config, and what follows from them once the data is known."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -81,8 +82,9 @@ class Experiment:
 
     def split(self, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example]]:
         """The examples to train on and to validate on."""
-        # Unlabelled data can be previewed before there is a task for it.
-        is_scored = dataset.class_names and self.task.build(class_names=dataset.class_names).is_scored
+        is_scored = bool(dataset.class_names)
+        with contextlib.suppress(UserError):  # Data can be previewed before there is a task for it.
+            is_scored = is_scored and self.task.build(class_names=dataset.class_names).is_scored
         train, validation = dataset.train_and_validation() if is_scored else (dataset.training_examples, [])
         return train if self.label_fraction == 1 else labelled_subset(train, self.label_fraction), validation
 
