@@ -19,6 +19,8 @@ from typing import Any
 Row = dict[str, Any]  # A table's cells by column. "details" goes only into the JSON.
 Job = tuple[str, Callable[[], list[Row]]]
 
+_LONG_CALL_SECONDS = 12
+
 ENVIRONMENT = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The sides share a GPU.
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -45,6 +47,16 @@ def timed(function: Callable[[], object]) -> float:
     began = time.perf_counter()
     function()
     return time.perf_counter() - began
+
+
+def steady(function: Callable[[], object], last_seconds: float) -> float:
+    """Times a call as if it were one of many. After a pause, memory has to be fetched from the system again.
+
+    That can take a second, so an untimed call comes first, unless a call is so long that it hardly matters.
+    """
+    if last_seconds < _LONG_CALL_SECONDS:
+        function()
+    return timed(function)
 
 
 def peak_host_bytes() -> int:

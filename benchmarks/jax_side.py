@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.harness import matmul_side, peak_host_bytes, serve, timed
+from benchmarks.harness import matmul_side, peak_host_bytes, serve, steady, timed
 from benchmarks.peer_weights import read_peer
 from benchmarks.peers import NUM_CLASSES
 from cvrl_jax import ClipPairs, Contrastive, PairAugment
@@ -23,6 +23,8 @@ from vidjax.training.step import Learner
 
 
 class JaxSide:
+    seconds = 0.0
+
     def prepare(self, folder: str, settings: dict[str, Any], work: str, dtype: str) -> dict[str, Any]:
         data, self.mesh = np.load(f"{folder}/batch.npz"), sharding.make_mesh(fsdp=1)
         (*frames, side, _, _), self.dtype, is_pairs = settings["shape"], jnp.dtype(dtype), work == "pretrain"
@@ -73,7 +75,10 @@ class JaxSide:
         }
 
     def measure(self, repeats: int) -> float:
-        return timed(lambda: jax.block_until_ready([self.run() for _ in range(repeats)])) / repeats
+        self.seconds = steady(
+            lambda: jax.block_until_ready([self.run() for _ in range(repeats)]), self.seconds
+        )
+        return self.seconds / repeats
 
     def peak_bytes(self) -> int:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use") or peak_host_bytes()

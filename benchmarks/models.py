@@ -129,10 +129,9 @@ def _measure(
         for mode in options.peer_modes:
             facts[mode] = sides[mode].call("prepare", **job, compiled=mode == "compiled")
             # A forward pass returns its logits, and a train step its loss.
-            tolerance = (
-                {"rtol": 2e-4, "atol": 2e-4} if dtype == "float32" and on_cpu else {"rtol": 0.1, "atol": 0.1}
-            )
-            np.testing.assert_allclose(expected, facts[mode].pop("result"), **tolerance)  # type: ignore[call-overload]
+            # Batch norm over a few projections magnifies rounding: the official vectors allow 2e-3 there too.
+            tolerance = 0.1 if dtype != "float32" or not on_cpu else 2e-3 if work == "pretrain" else 2e-4
+            np.testing.assert_allclose(expected, facts[mode].pop("result"), rtol=0, atol=tolerance)
         rounds = interleave(sides, options.rounds, repeats=1 if on_cpu else 10)
         for name, side in sides.items():
             seconds = [each / batch_size for each in rounds[name]]

@@ -9,12 +9,14 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from benchmarks.harness import matmul_side, peak_host_bytes, serve, timed
+from benchmarks.harness import matmul_side, peak_host_bytes, serve, steady, timed
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class TorchSide:
+    seconds = 0.0
+
     def build(self, folder: str, settings: dict[str, Any]) -> None:
         """The seed gives every process the same weights. The first writes them for the other side."""
         torch.manual_seed(0)
@@ -46,7 +48,10 @@ class TorchSide:
         return {"result": results[0], "first_call": first_call, "device": DEVICE, "versions": versions}
 
     def measure(self, repeats: int) -> float:
-        return timed(lambda: [self._run(self._batch()) for _ in range(repeats)][-1].cpu()) / repeats
+        self.seconds = steady(
+            lambda: [self._run(self._batch()) for _ in range(repeats)][-1].cpu(), self.seconds
+        )
+        return self.seconds / repeats
 
     def peak_bytes(self) -> int:
         return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_host_bytes()
