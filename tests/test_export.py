@@ -141,3 +141,6 @@ def test_a_saved_model_opens_by_its_hub_name(trained, videos, tmp_path, monkeypa
     )
     with pytest.raises(UserError, match="someone/other does not exist here, and could not be fetched"):
         vidjax.load("someone/other")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    with pytest.raises(UserError, match=r"runs/typo does not exist\."):
+        vidjax.load("runs/typo")

@@ -6,6 +6,7 @@ from pathlib import Path
 from vidjax.errors import UserError
 
 WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".msgpack", ".pyth", ".tar.gz")
+_USUAL_FOLDERS = ("runs/", "models/", "checkpoints/")
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 
 
@@ -18,7 +19,9 @@ class Repository:
 
     @property
     def is_plausible(self) -> bool:
-        """A mistyped path into a folder that exists is not looked for on the Hub."""
+        """A mistyped path is not looked for on the Hub, where a stranger could own that name."""
+        if self.name.startswith(_USUAL_FOLDERS):
+            return False
         looks_local = self.name.endswith(WEIGHT_SUFFIXES) or Path(self.name).parent.is_dir()
         return bool(_HUB_NAME.fullmatch(self.name)) and not looks_local
 

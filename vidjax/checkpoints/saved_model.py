@@ -1,6 +1,7 @@
 """A saved model: a folder with `model.json` and `model.safetensors`. Runs open through the same door."""
 
 import json
+import logging
 from collections.abc import Collection
 
 import numpy as np
@@ -13,6 +14,8 @@ from vidjax.checkpoints.hub import Repository
 from vidjax.checkpoints.run import Run
 from vidjax.errors import UserError
 from vidjax.records import read_record, write_record
+
+logger = logging.getLogger(__name__)
 
 FORMAT, VERSION = "vidjax model", 1
 RECORD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
@@ -45,6 +48,7 @@ def read_model(
         record = repository.fetch(RECORD_FILE)
         if record is None or repository.fetch(WEIGHTS_FILE) is None:
             raise repository.not_found("model")
+        logger.info(f"{path} is not a folder here: using that model from the Hugging Face Hub.")
         path = epath.Path(record.parent)
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run directory or a saved model.")

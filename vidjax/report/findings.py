@@ -55,7 +55,7 @@ class Findings:
                 "path": example.path,
                 "label": label,
                 "prediction": prediction,
-                "score": score,
+                "score": float(score),
                 "thumbnail": _thumbnail(example, inputs),
             }
             for _, example, label, prediction, score in sorted(wrong, key=lambda item: item[0])[:NUM_MISTAKES]
