@@ -101,7 +101,8 @@ def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_cop
     "damage",
     [
         lambda data: data[: len(data) // 2],
-        lambda data: data[:-2000] + bytes([data[-2000] ^ 1]) + data[-1999:],
+        # Near the start, among the arrays: the end of the file is an index that may never be read.
+        lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
     ],
     ids=["cut", "one bit"],
 )
