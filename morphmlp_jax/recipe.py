@@ -45,11 +45,11 @@ def strong_augment(*, flip: bool, operations: int, magnitude: float) -> ConfigDi
 
 
 def video_recipe(overrides: dict[str, object]) -> ConfigDict:
-    """The official one: S on 16 frames from an ImageNet model, by AdamW, on 64 videos a step, each twice."""
+    """The official one: 16 frames from an ImageNet model of any size, on 64 videos a step, each twice."""
     config = bind(
         Experiment,
         inputs=bind(VideoClips, num_frames=16, crop_area=(0.08, 1.0), mean=VIDEO_MEAN, std=VIDEO_STD),
-        backbone=bind(MorphMLP, size="S"),
+        backbone=bind(MorphMLP),
         init=bind(convert),
         task=bind(Classification, label_smoothing=0.1),
         augment=strong_augment(flip=True, operations=4, magnitude=7),

@@ -11,6 +11,7 @@ import safetensors.numpy
 from flax import nnx
 
 import morphmlp_jax
+import vidjax
 from morphmlp_jax import MorphMLP, official_layout
 from morphmlp_jax.block import Block
 from morphmlp_jax.morph_fc import SpatialMorphFC, TemporalMorphFC
@@ -268,3 +269,23 @@ def test_a_clip_that_does_not_fit(clips, message):
     plan = blueprint((4, 32, 32, 3), **TINY)
     with pytest.raises(UserError, match=message):
         plan.assemble(plan.shapes)(clips)
+
+
+def test_convert_takes_the_size_from_the_file_and_leaves_the_head_as_it_was_trained(tmp_path, command):
+    case, weights, clips, expected = read_case("video16_tiny")
+    np.savez(tmp_path / "weights.npz", **weights)
+    flags = [
+        f"--config.backbone.chunk_lengths={case['chunk_lengths']}",
+        "--config.task.normalise_features=True",
+    ]
+    command(
+        "convert",
+        "--config",
+        "morphmlp/kinetics400",
+        *flags,
+        "--source",
+        tmp_path / "weights.npz",
+        "--output",
+        tmp_path / "model",
+    )
+    assert_close(run(vidjax.load(tmp_path / "model").module, clips), expected["logits"], 2e-5)

@@ -18,7 +18,7 @@ from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 
 VARIANTS: Variants = {
-    **{size: {"backbone.size": size} for size in ("S", "B", "L")},
+    **{size: {"backbone.size": size} for size in ("T", "S", "B", "L")},
     "batch_16": {"batch_size": 16, "learning_rate": 1e-4, "num_steps": 80_000},
     "scratch": {"init": None},
 }
@@ -28,7 +28,7 @@ def get_config() -> ConfigDict:
     return bind(
         Experiment,
         inputs=bind(ImagesWithMasks, crop_size=512, mean=IMAGENET_MEAN, std=IMAGENET_STD),
-        backbone=bind(MorphMLP, size="T", stochastic_depth=0.1),
+        backbone=bind(MorphMLP, stochastic_depth=0.1),
         init=bind(convert),
         task=bind(Segmentation),
         augment=bind(Augment, flip=True, colour_jitter=0.5),

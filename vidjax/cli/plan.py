@@ -75,6 +75,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _advice(planner: "Planner") -> str:
     remedy = next(planner.remedies(), None)
+    if remedy is None and planner.learner.task.needs_whole_batch:
+        return "This task cannot accumulate, and remat is not enough: use more devices or a smaller batch."
     if remedy is None:
         return "Even one example at a time is too much: use more devices, a smaller clip or a smaller model."
     flags = [

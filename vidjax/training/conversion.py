@@ -10,6 +10,7 @@ from vidjax.checkpoints.own_models import start_from
 from vidjax.checkpoints.saved_model import check_free, is_vidjax_model, save_model
 from vidjax.data.sources.class_tables import read_class_table
 from vidjax.errors import UserError
+from vidjax.tasks import Classification
 from vidjax.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
@@ -29,13 +30,18 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
         pretrained = pretrained.without_head(
             "it would read untrained layers, and its answers would mean nothing"
         )
+    wanted = pretrained.task or experiment.task
+    if not pretrained.has_head_for(wanted):
+        wanted = Call(
+            Classification
+        )  # The config's task would feed the head other features than it was trained on.
     task, class_names = None, pretrained.class_names or ()
     if classes_file:
         class_names = tuple(read_class_table(epath.Path(classes_file)).values())
     if pretrained.task and not pretrained.num_outputs and not classes_file:
         task = pretrained.task
     elif class_names or pretrained.num_outputs:
-        task = pretrained.task or experiment.task
+        task = wanted
         class_names = class_names or task.factory.numbered_classes(pretrained.num_outputs)  # type: ignore[attr-defined]
         if (count := len(task.build(class_names=class_names).output_names)) != pretrained.num_outputs:
             raise UserError(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -92,10 +93,8 @@ class Planner:
         return filter(self.fits, options)
 
     def _num_blocks(self) -> int:
-        """In the deepest stack, or else the deepest list."""
+        """In the deepest stack, or else in all the backbone's lists."""
         shapes = self.learner.blueprint.shapes
         depths = [array.shape[0] for name, array in shapes.items() if is_stacked(name)]
-        return max(
-            depths or [int(part) + 1 for name in shapes for part in name.split("/") if part.isdecimal()],
-            default=2,
-        )
+        listed = {match[0] for name in shapes if (match := re.match(r"backbone/.*/\d+/", name))}
+        return max(depths, default=max(len(listed), 2))
