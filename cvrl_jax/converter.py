@@ -70,14 +70,9 @@ def convert(
 
 def _check_size(stored: Pretrained, backbone: Call) -> None:
     def size(arguments: Any) -> dict[str, Any]:
-        given = {"blocks": arguments.get("blocks") or BLOCKS.get(arguments.get("depth"))}
-        return {
-            name: value
-            for name, value in (
-                given | {name: arguments.get(name) for name in ("stem_width", "padding")}
-            ).items()
-            if value
-        }
+        given = {name: arguments.get(name) for name in ("blocks", "stem_width", "padding")}
+        given["blocks"] = given["blocks"] or BLOCKS.get(arguments.get("depth"))
+        return {name: value for name, value in given.items() if value}
 
     held = {"blocks": BLOCKS[50], "stem_width": 64, "padding": "same"} | size(stored.backbone.arguments)
     for name, wanted in size(backbone.arguments).items():

@@ -32,9 +32,8 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
         )
     wanted = pretrained.task or experiment.task
     if not pretrained.has_head_for(wanted):
-        wanted = Call(
-            Classification
-        )  # The config's task would feed the head other features than it was trained on.
+        # The config's task would feed the head other features than it was trained on.
+        wanted = Call(Classification)
     task, class_names = None, pretrained.class_names or ()
     if classes_file:
         class_names = tuple(read_class_table(epath.Path(classes_file)).values())

@@ -148,9 +148,8 @@ def _class_names(root: epath.Path, data: Data, masks: dict[tuple[str, str], str]
 def _read_object_info(path: epath.Path) -> dict[int, str]:
     """ADE20K's table."""
     rows = numbered_rows(path, "idx", "name")
-    if (names := [row["name"] for row in rows.values()]) != list(filter(None, names)) or list(rows) != list(
-        range(1, len(rows) + 1)
-    ):
+    names = [row["name"] for row in rows.values()]
+    if not all(names) or list(rows) != list(range(1, len(rows) + 1)):
         raise UserError(f"{path} must name every class from 1 on, and leaves one out.")
     return {
         number: name if names.count(name) == 1 else f"{name} ({number})"
