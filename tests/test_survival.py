@@ -82,8 +82,10 @@ def saving_since(workdir, moment):
 
 
 @pytest.mark.slow
-def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_copy, videos):
+def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_copy, videos, monkeypatch):
     shutil.rmtree(run_copy / "checkpoints" / "12")
+    # Its entries are cut short too, which must not reach the other tests.
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(run_copy.parent / "xla"))
 
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     job = jobs.start("train", *flags(), "--data", videos, "--workdir", run_copy)

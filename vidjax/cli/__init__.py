@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import signal
 import sys
@@ -78,15 +79,24 @@ def _restart_with_huge_pages() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | _HUGE_PAGES)
 
 
-def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
-    """When one of a checkpoint's reads or writes fails, each of the others complains that Orbax has left."""
-    if str(event.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(event)
+def _hide_repeated_failures() -> None:
+    """A failed read or write of a checkpoint raises one error, but also leaves a traceback for each array.
+
+    Orbax logs some at once. The tasks that it abandons report the others whenever they are collected.
+    """
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+    def report(event: "sys.UnraisableHookArgs") -> None:
+        if str(event.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(event)
+
+    sys.unraisablehook = report
 
 
 def main() -> None:
-    sys.unraisablehook = _report_unraisable
     _restart_with_huge_pages()
+    _hide_repeated_failures()
     gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and few of them are garbage.
     # Python would hold Ctrl-C back until a compilation ends. Training takes it over once it has work to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -6,7 +6,6 @@ The same command resumes from the last checkpoint. Ctrl-C and SIGTERM save one f
 """
 
 import argparse
-import logging
 import sys
 
 from vidjax.cli import options
@@ -48,8 +47,6 @@ def run(arguments: argparse.Namespace) -> int:
     from vidjax.training.stopping import Stopped
     from vidjax.training.sweeps import train_sweep
 
-    # Orbax logs a traceback for each array of a failed write. The error that it then raises says it once.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         if arguments.sweep:
             train_sweep(arguments.config, arguments.sweep, arguments.overrides, data, arguments.workdir)
