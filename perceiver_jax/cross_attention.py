@@ -131,27 +131,23 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
         )
 
     @functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("highest"))
-    def attend(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array, list[jax.Array]]:
+    def attend(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
         values, inverse, term = chunk
         flat, inverse = values.reshape(batch_size, inverse[0].size, -1), inverse[:, None]
         grid_axes = tuple(range(2, inverse.ndim))
         scores = (data_probes @ flat.mT).reshape(batch_size, num_queries, *inverse.shape[2:])
-        scores = (
-            sum((along(term, index, len(axes)) for index, term in enumerate([term, *inner_terms])), scores)
-            * inverse
+        scores = sum(
+            (along(term, index, len(axes)) for index, term in enumerate([term, *inner_terms])), scores
         )
+        # Only weights / s are formed. The weights' own sum is then that of s, as one more channel.
+        scores = scores * inverse + jnp.log(inverse)
         highest = checkpoint_name(jax.lax.stop_gradient(scores.max(grid_axes, keepdims=True)), "highest")
-        weights = jnp.exp(scores - highest)
-        scaled = weights * inverse
+        scaled = jnp.exp(scores - highest)
+        channels = jnp.concatenate([1 / inverse.reshape(batch_size, -1, 1), flat], axis=-1)
         totals = [scaled.sum([other for other in grid_axes if other != axis]) for axis in grid_axes]
-        return (
-            highest.reshape(batch_size, -1),
-            weights.sum(grid_axes)[..., None],
-            scaled.reshape(batch_size, num_queries, -1) @ flat,
-            totals,
-        )
+        return highest.reshape(batch_size, -1), scaled.reshape(batch_size, num_queries, -1) @ channels, totals
 
-    highest, total, data_sums, (first_totals, *inner_totals) = jax.lax.map(
+    highest, sums, (first_totals, *inner_totals) = jax.lax.map(
         attend,
         (
             chunks(data, 1),
@@ -164,9 +160,6 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
         einops.rearrange(shares * first_totals, "chunks b q n -> b q (chunks n)")[..., :length],
         *((shares * part).sum(0) for part in inner_totals),
     ]
-    weighted = jnp.concatenate([(shares * data_sums).sum(0), *map(jnp.matmul, totals, axes)], axis=-1)
-    return (
-        highest.max(0),
-        (shares * total).sum(0),
-        weighted if tokens.order is None else weighted[..., tokens.order],
-    )
+    total, data_sums = jnp.split((shares * sums).sum(0), [1], axis=-1)
+    weighted = jnp.concatenate([data_sums, *map(jnp.matmul, totals, axes)], axis=-1)
+    return (highest.max(0), total, weighted if tokens.order is None else weighted[..., tokens.order])

@@ -1,5 +1,6 @@
 """The Perceiver: Jaegle et al., "Perceiver: General Perception with Iterative Attention", ICML 2021."""
 
+import collections
 import functools
 import itertools
 import math
@@ -121,11 +122,15 @@ class Perceiver(nnx.Module):
             self.latents[...].astype(self.compute_dtype), (len(groups[0].data), *self.latents.shape)
         )
 
+        # A shared tower is taken apart once, or every round would copy its weights and their gradients.
+        uses = collections.Counter(tower for _, tower in self.rounds)
+        towers = [tower.unrolled() if uses[index] > 1 else tower for index, tower in enumerate(self.towers)]
+
         def run(parts: _Round, latents: jax.Array, key: jax.Array | None) -> tuple[jax.Array, None]:
             (cross, tower), noise = parts, Noise(key, dropout_rate=self.dropout)
             if cross is not None:
                 latents = self.cross_attends[cross](constrain_batch(latents), groups, noise.at("cross"))
-            return latents if tower is None else self.towers[tower](latents, noise), None
+            return latents if tower is None else towers[tower](latents, noise), None
 
         # Rounds that share their weights are compiled once.
         for number, (parts, repeats) in enumerate(itertools.groupby(self.rounds)):

@@ -11,6 +11,8 @@ from vidjax.layers.platforms import by_platform
 
 # Fused kernels work on tiles of 128 tokens; shorter sequences would be mostly padding.
 MIN_FUSED_LENGTH = 128
+# Up to here, a CPU keeps the scores for the gradient in less time than it takes to form them again.
+MAX_PLAIN_CPU_LENGTH = 256
 
 
 def attention(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise = NO_NOISE) -> jax.Array:
@@ -22,7 +24,8 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise =
 
 
 def _attend_on_platform(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    forms: dict[str, kernels.Kernel] = {"cpu": blockwise}
+    is_short = max(query.shape[-3], key.shape[-3]) <= MAX_PLAIN_CPU_LENGTH
+    forms: dict[str, kernels.Kernel] = {"cpu": kernels.plain if is_short else blockwise}
     if query.shape[-1] == value.shape[-1]:
         forms["tpu"] = kernels.splash
         if query.dtype in (jnp.bfloat16, jnp.float16) and kernels.cudnn_takes(query.shape[-1]):

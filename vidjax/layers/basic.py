@@ -22,7 +22,9 @@ class LayerNorm(nnx.LayerNorm):
     """The statistics are float32 whatever the input."""
 
     def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
-        return _recomputed(super().__call__)(inputs).astype(inputs.dtype)
+        # As a matrix: with a leading axis of one, XLA's CPU sums for the gradient are several times slower.
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        return _recomputed(super().__call__)(rows).astype(inputs.dtype).reshape(inputs.shape)
 
 
 def gelu(inputs: jax.Array, form: Gelu) -> jax.Array:

@@ -13,6 +13,9 @@ def by_platform(*arrays: Any, default: Callable[..., Any], **forms: Callable[...
     """`default` is in plain operations. `forms` has others for "cpu", "cuda" or "tpu"."""
     if _PORTABLE.value:
         return default(*arrays)
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    if device is not None and device.platform == "cpu":  # Tracing the other forms would only take time.
+        return forms.get("cpu", default)(*arrays)
     return jax.lax.platform_dependent(*arrays, default=default, **forms)
 
 

@@ -52,50 +52,56 @@ class BlockStack(nnx.Module):
 
     def __call__(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         """Calls `block(tokens, noise)` on each block in turn; the last also gets `last_block_options`."""
-        graph, weights = nnx.split(self.stacked)
-
-        def run(tokens: jax.Array, layer: tuple[nnx.State, Noise], **options: Any) -> jax.Array:
-            return constrain_batch(nnx.merge(graph, layer[0])(tokens, layer[1], **options))
-
-        run_inner: Callable[..., jax.Array] = run
-        run_last: Callable[..., jax.Array] = functools.partial(run, **last_block_options)
-        if self.remat:
-            run_inner = jax.checkpoint(run_inner, prevent_cse=not self.scan_layers)
-            run_last = jax.checkpoint(run_last)
-
-        layers = (weights, self._noise_per_block(noise))
-        num_inner = self.depth - bool(last_block_options)
-        last = jax.tree.map(lambda leaf: leaf[-1], layers)
-        if self.scan_layers and noise.key is None:
+        if not self.scan_layers:
+            return self.unrolled()(tokens, noise, **last_block_options)
+        layers = (nnx.state(self.stacked), self._noise_per_block(noise))
+        run, num_inner = self._block_function(in_loop=True), self.depth - bool(last_block_options)
+        if noise.key is None:
             # Indexing in the loop spares a copy of all the inner blocks' weights, but has a costly gradient.
             tokens = jax.lax.fori_loop(
-                0,
-                num_inner,
-                lambda index, tokens: run_inner(tokens, jax.tree.map(lambda leaf: leaf[index], layers)),
-                tokens,
+                0, num_inner, lambda index, tokens: run(tokens, _take(layers, index)), tokens
             )
-        elif self.scan_layers:
-            inner = jax.tree.map(lambda leaf: leaf[:num_inner], layers)
-            tokens, _ = jax.lax.scan(lambda tokens, layer: (run_inner(tokens, layer), None), tokens, inner)
         else:
-            # One split per weight: its gradient is a concatenation, where indexing would pad and add.
-            leaves, structure = jax.tree.flatten(layers)
-            unstacked = [
-                jax.tree.unflatten(structure, layer) for layer in zip(*map(jnp.unstack, leaves), strict=True)
-            ]
-            tokens = functools.reduce(jax.jit(run_inner), unstacked[:num_inner], tokens)
-            last = unstacked[-1]
-        return run_last(tokens, last) if last_block_options else tokens
+            inner = _take(layers, slice(num_inner))
+            tokens, _ = jax.lax.scan(lambda tokens, layer: (run(tokens, layer), None), tokens, inner)
+        if last_block_options:
+            return self._block_function(**last_block_options)(tokens, _take(layers, -1))
+        return tokens
+
+    def unrolled(self) -> Callable[..., jax.Array]:
+        """The same function without a loop. The weights are taken apart here, once for all of its calls."""
+        # One split per weight: its gradient is a concatenation, where indexing would pad and add.
+        leaves, structure = jax.tree.flatten(nnx.state(self.stacked))
+        blocks = [structure.unflatten(block) for block in zip(*map(jnp.unstack, leaves), strict=True)]
+        run = jax.jit(self._block_function())
+
+        def run_all(tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
+            noises = self._noise_per_block(noise)
+            *inner, last = ((block, _take(noises, index)) for index, block in enumerate(blocks))
+            run_last = self._block_function(**last_block_options) if last_block_options else run
+            return run_last(functools.reduce(run, inner, tokens), last)
+
+        return run_all
 
     def unstacked(self) -> list[Any]:
         """Each block as a module of its own."""
         graph, weights = nnx.split(self.stacked)
-        return [
-            nnx.merge(graph, jax.tree.map(operator.itemgetter(index), weights)) for index in range(self.depth)
-        ]
+        return [nnx.merge(graph, _take(weights, index)) for index in range(self.depth)]
+
+    def _block_function(self, *, in_loop: bool = False, **options: Any) -> Callable[..., jax.Array]:
+        graph = nnx.graphdef(self.stacked)
+
+        def run(tokens: jax.Array, layer: tuple[nnx.State, Noise]) -> jax.Array:
+            return constrain_batch(nnx.merge(graph, layer[0])(tokens, layer[1], **options))
+
+        return jax.checkpoint(run, prevent_cse=not in_loop) if self.remat else run
 
     def _noise_per_block(self, noise: Noise) -> Noise:
         if noise.key is None:
             return noise
         ramp = jnp.array(self.drop_rates) if any(self.drop_rates) else None
         return dataclasses.replace(noise, key=jax.random.split(noise.key, self.depth), branch_drop_rate=ramp)
+
+
+def _take(stacked: Any, index: Any) -> Any:
+    return jax.tree.map(operator.itemgetter(index), stacked)

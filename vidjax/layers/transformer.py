@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import einops
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.errors import UserError, check_choice
@@ -56,11 +57,10 @@ class AttentionBranch(nnx.Module):
         branch = noise.at("out").dropout(self.out(attended.reshape(tokens.shape)))
         return tokens + noise.drop_branch(branch)
 
-    def heads(self, tokens: jax.Array) -> jax.Array:
-        """Query, key and value: [3, B, ..., N, heads, d]."""
-        return einops.rearrange(
-            self.qkv(self.norm(tokens)), "... (three h d) -> three ... h d", three=3, h=self.num_heads
-        )
+    def heads(self, tokens: jax.Array) -> list[jax.Array]:
+        """Query, key and value, each [B, ..., N, heads, d]."""
+        parts = jnp.split(self.qkv(self.norm(tokens)), 3, axis=-1)
+        return [einops.rearrange(part, "... (h d) -> ... h d", h=self.num_heads) for part in parts]
 
 
 class MlpBranch(nnx.Module):

@@ -2,7 +2,6 @@
 
 import re
 
-from bs4 import UnicodeDammit
 from etils import epath
 
 from vidjax.errors import UserError
@@ -16,6 +15,8 @@ class NotAnnotationsError(UserError):
 
 def read_text(path: epath.Path) -> str:
     """UTF-8 or UTF-16, with or without a byte-order mark, or Windows-1252."""
+    from bs4 import UnicodeDammit  # Slow to import, and a prediction reads no annotations.
+
     if not path.is_file():
         raise UserError(f"{path} does not exist.")
     if path.stat().length > MAX_ANNOTATION_BYTES:
