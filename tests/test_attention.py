@@ -38,8 +38,18 @@ def with_gradients(form, inputs):
         (functools.partial(blockwise, max_scores=100), 37, 7),
         (functools.partial(kernels.splash, interpret=True), 197, 130),
         (attention, 197, 130),
+        (attention, 130, 260),
     ],
-    ids=["plain", "head by head", "all heads", "groups of heads", "blocks of rows", "splash", "dispatched"],
+    ids=[
+        "plain",
+        "head by head",
+        "all heads",
+        "groups of heads",
+        "blocks of rows",
+        "splash",
+        "short",
+        "long",
+    ],
 )
 def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
     inputs = arrays(num_queries, num_keys)
@@ -50,13 +60,13 @@ def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
 
 @pytest.mark.parametrize("offset", [-2000, -100, -55, 50, 85, 2000])
 def test_scores_of_any_size_neither_overflow_nor_vanish(offset):
-    query, key, value = arrays(130, 130)
+    query, key, value = arrays(260, 260)
     # Whole numbers, so that both forms get the same scores. The first channel adds `offset` to each.
     query, key = query.round().at[..., 0].set(4 * offset), key.round().at[..., 0].set(1)
     chex.assert_trees_all_close(attention(query, key, value), kernels.plain(query, key, value), atol=1e-5)
 
 
-@pytest.mark.parametrize("length", [100, 130])
+@pytest.mark.parametrize("length", [100, 130, 260])
 def test_bfloat16_stays_near_float32(length):
     inputs = arrays(length, length, jnp.bfloat16, head_size=64)
     exact = with_gradients(kernels.plain, [array.astype(jnp.float32) for array in inputs])

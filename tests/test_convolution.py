@@ -52,6 +52,21 @@ def test_conv3d(size, strides, padding, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("size", [(3, 1, 1), (1, 3, 3)])
+@pytest.mark.parametrize("lengths", [(4, 8, 8), (5, 7, 9), (1, 17, 16), (260, 1, 1)])
+def test_winograd_on_even_odd_and_single_lengths(size, lengths):
+    clips, kernel = normal(2, *lengths, 64), normal(*size, 64, 72) / 16
+    assert convolution._suits_winograd(clips, kernel, (1, 1, 1))
+    assert_same_with_gradients(
+        conv3d,
+        lambda clips, kernel: jax.lax.conv_general_dilated(
+            clips, kernel, (1, 1, 1), "SAME", dimension_numbers=("NTHWC", "THWIO", "NTHWC")
+        ),
+        clips,
+        kernel,
+    )
+
+
 @pytest.mark.parametrize("shape", [(2, 2, 8, 9, 3)])
 def test_max_pool_with_ties_and_negative_values(shape):
     assert_same_with_gradients(

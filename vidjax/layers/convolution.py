@@ -12,6 +12,7 @@ from flax import nnx
 from vidjax.layers.batch_axis import per_shard
 from vidjax.layers.platforms import by_platform
 from vidjax.layers.products import project
+from vidjax.layers.winograd import winograd
 
 Triple = tuple[int, int, int]  # (time, height, width)
 # "same" is TensorFlow's, with the smaller half first. "symmetric" is PyTorch's k // 2 on both sides.
@@ -20,6 +21,7 @@ Margins = list[tuple[int, int]]
 
 # On a CPU, so many values of gathered windows are multiplied at a time. They then stay in the cache.
 _BLOCK_VALUES = 2_000_000
+_MIN_WINOGRAD_WIDTH, _MIN_WINOGRAD_POSITIONS = 64, 256
 
 
 class Conv3d(nnx.Module):
@@ -51,13 +53,16 @@ def conv3d(
     if kernel.shape[:3] == (1, 1, 1):
         return project(jax.lax.slice(clips, (0,) * 5, clips.shape, (1, *strides, 1)), kernel[0, 0, 0])
     margins = _margins(clips.shape[1:4], kernel.shape[:3], strides, padding)
+    on_cpu = (
+        winograd
+        if _suits_winograd(clips, kernel, strides)
+        else functools.partial(_as_products, strides=strides, margins=margins)
+    )
     return by_platform(
         clips,
         kernel,
         default=functools.partial(_stock, strides=strides, margins=margins),
-        cpu=lambda clips, kernel: per_shard(
-            functools.partial(_as_products, strides=strides, margins=margins), clips, shared=(kernel,)
-        ),
+        cpu=lambda clips, kernel: per_shard(on_cpu, clips, shared=(kernel,)),
     )
 
 
@@ -82,6 +87,17 @@ def _margins(lengths: tuple[int, ...], size: tuple[int, ...], strides: Triple, p
     if padding == "same":
         return jax.lax.padtype_to_pads(lengths, size, strides, "SAME")
     return [(side // 2, side // 2) for side in size]
+
+
+def _suits_winograd(clips: jax.Array, kernel: jax.Array, strides: Triple) -> bool:
+    """Its sums would lose too much in 16 bits, and only a large layer repays them and their compilation."""
+    return (
+        kernel.shape[:3] in ((3, 1, 1), (1, 3, 3))
+        and tuple(strides) == (1, 1, 1)
+        and clips.dtype == jnp.float32
+        and min(kernel.shape[3:]) >= _MIN_WINOGRAD_WIDTH
+        and math.prod(clips.shape[1:4]) >= _MIN_WINOGRAD_POSITIONS
+    )
 
 
 def _stock(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Margins) -> jax.Array:

@@ -1,5 +1,7 @@
 """The product of activations and a kernel."""
 
+import functools
+
 import jax
 
 from vidjax.layers.platforms import by_platform
@@ -8,20 +10,25 @@ from vidjax.layers.platforms import by_platform
 _MIN_TRANSPOSED_WIDTH = 128
 
 
-@jax.custom_vjp
-def project(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
-    """[..., C] times [C, D], with a gradient that is laid out for the platform."""
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def project(inputs: jax.Array, kernel: jax.Array, may_copy: bool = True) -> jax.Array:
+    """[..., C] times [C, D], with a gradient that is laid out for the platform.
+
+    Turn `may_copy` off for inputs that are computed from strided slices: they are slow to transpose.
+    """
     return inputs @ kernel
 
 
-def _forward(inputs: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+def _forward(inputs: jax.Array, kernel: jax.Array, _: bool) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     return inputs @ kernel, (inputs, kernel)
 
 
-def _backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(
+    may_copy: bool, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     inputs, kernel = saved
     rows = (inputs.reshape(-1, kernel.shape[0]), gradient.reshape(-1, kernel.shape[1]))
-    if min(kernel.shape) < _MIN_TRANSPOSED_WIDTH:
+    if not may_copy or min(kernel.shape) < _MIN_TRANSPOSED_WIDTH:
         return gradient @ kernel.T, _sum_over_rows(*rows)
     return gradient @ kernel.T, by_platform(*rows, default=_sum_over_rows, cpu=_transposing_first)
 

@@ -72,7 +72,9 @@ class BlockStack(nnx.Module):
         """The same function without a loop. The weights are taken apart here, once for all of its calls."""
         # One split per weight: its gradient is a concatenation, where indexing would pad and add.
         leaves, structure = jax.tree.flatten(nnx.state(self.stacked))
-        blocks = [structure.unflatten(block) for block in zip(*map(jnp.unstack, leaves), strict=True)]
+        blocks = [
+            jax.tree.unflatten(structure, block) for block in zip(*map(jnp.unstack, leaves), strict=True)
+        ]
         run = jax.jit(self._block_function())
 
         def run_all(tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
