@@ -78,7 +78,7 @@ def test_max_pool_with_ties_and_negative_values(shape):
     )
 
 
-@pytest.mark.parametrize("shape", [(8, 200), (130, 300), (300, 130)])
+@pytest.mark.parametrize("shape", [(8, 200), (130, 300), (300, 130), (520, 600), (600, 520)])
 def test_project(shape):
     assert_same_with_gradients(project, jnp.matmul, normal(2, 5, shape[0]), normal(*shape))
 

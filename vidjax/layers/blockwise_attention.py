@@ -84,7 +84,8 @@ def _forward(
 def _backward(num_blocks: int, saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
     """Scores are laid out [keys, queries] here, so that no product has to transpose them."""
     query, key, value, attended, log_total = saved
-    transposed_key = key.mT
+    # The barriers keep XLA from folding the transposes into a slower kind of product.
+    transposed_key = jax.lax.optimization_barrier(key.mT)
 
     def add_block(
         sums: tuple[jax.Array, jax.Array], block: list[jax.Array]
@@ -92,12 +93,12 @@ def _backward(num_blocks: int, saved: tuple[jax.Array, ...], gradient: jax.Array
         query, gradient, log_total, mean_gradient = block  # A padded query has no gradient, and adds nothing.
         weights = jnp.exp(key @ query.mT - log_total.mT)
         score_gradient = weights * (value @ gradient.mT - mean_gradient.mT)
-        return (sums[0] + score_gradient @ query, sums[1] + weights @ gradient), (
-            transposed_key @ score_gradient
-        ).mT
+        query_gradient = jax.lax.optimization_barrier(transposed_key @ score_gradient).mT
+        return (sums[0] + score_gradient @ query, sums[1] + weights @ gradient), query_gradient
 
     count = num_blocks * _BACKWARD_SHARE if num_blocks > 1 else 1
-    rows = (query, gradient, log_total, jnp.sum(gradient * attended, -1, keepdims=True))
+    mean_gradient = jnp.nan_to_num(jnp.sum(gradient * attended, -1, keepdims=True))  # A select, as above.
+    rows = (query, gradient, log_total, mean_gradient)
     blocks = [_split(array, count, _VECTOR_LANES) for array in rows]
     sums, query_gradient = jax.lax.scan(add_block, (jnp.zeros_like(key), jnp.zeros_like(value)), blocks)
     return _join(query_gradient, query.shape[-2]), *sums

@@ -2,12 +2,18 @@
 
 import functools
 
+import einops
 import jax
+import jax.numpy as jnp
 
 from vidjax.layers.platforms import by_platform
 
 # Below this many channels on either side, XLA's own transposed product is the faster one on a CPU.
 _MIN_TRANSPOSED_WIDTH = 128
+# From this many channels on, it pays to transpose them in strips of eight.
+_MIN_STRIPPED_WIDTH, _STRIP = 512, 8
+
+_apart = jax.lax.optimization_barrier  # Keeps XLA from merging a step into the next.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -38,10 +44,19 @@ def _sum_over_rows(inputs: jax.Array, gradient: jax.Array) -> jax.Array:
 
 
 def _transposing_first(inputs: jax.Array, gradient: jax.Array) -> jax.Array:
-    """XLA's fast CPU kernels take no transposed left side. The barrier keeps the copy apart."""
+    """XLA's fast CPU kernels take no transposed left side, so the narrower side is transposed beforehand."""
     if inputs.shape[1] <= gradient.shape[1]:
-        return jax.lax.optimization_barrier(inputs.T) @ gradient
-    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs).T
+        return _transposed(inputs) @ gradient
+    return _apart(_transposed(gradient) @ inputs).T
+
+
+def _transposed(matrix: jax.Array) -> jax.Array:
+    """XLA's own copy moves one value at a time. A product with a small identity moves whole vectors."""
+    if matrix.shape[1] % _STRIP or matrix.shape[1] < _MIN_STRIPPED_WIDTH:
+        return _apart(matrix.T)
+    strips = _apart(einops.rearrange(matrix, "rows (strips k) -> (strips rows) k", k=_STRIP))
+    turned = _apart(_apart(jnp.eye(_STRIP, dtype=matrix.dtype)) @ strips.T)
+    return _apart(einops.rearrange(turned, "k (strips rows) -> (strips k) rows", rows=len(matrix)))
 
 
 project.defvjp(_forward, _backward)
