@@ -73,7 +73,7 @@ class CrossAttend(nnx.Module):
 
         sums = [_attend(probes, tokens, self.token_norm.epsilon) for tokens in groups]
         highest, *stacked = map(jnp.stack, zip(*sums, strict=True))
-        total, weighted = ((_shares(highest) * part).sum(0) for part in stacked)
+        total, weighted = (_weighted_sum(_shares(highest), part) for part in stacked)
         mean_token = (_centred(weighted / total) * scale + offset).reshape(*query.shape[:3], -1)
         attended = jnp.einsum("bnhc,chd->bnhd", mean_token, value).reshape(*query.shape[:2], -1)
         attended += self.value.bias[...]  # type: ignore[index]
@@ -96,6 +96,11 @@ def _centred(array: jax.Array) -> jax.Array:
 def _shares(highest: jax.Array) -> jax.Array:
     """What brings sums that are stacked along a leading axis to one scale: [parts, B, Q, 1]."""
     return jnp.exp(highest - highest.max(0))[..., None]
+
+
+def _weighted_sum(shares: jax.Array, parts: jax.Array) -> jax.Array:
+    """Over the first axis of [parts, B, Q, n]. With B apart and equal to 1, XLA's CPU form is far slower."""
+    return (jax.lax.collapse(shares, 1, 3) * jax.lax.collapse(parts, 1, 3)).sum(0).reshape(parts.shape[1:])
 
 
 def _inverse_deviations(data: jax.Array, axes: Sequence[jax.Array], epsilon: float) -> jax.Array:
@@ -158,8 +163,8 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
     shares = _shares(highest)
     totals = [
         einops.rearrange(shares * first_totals, "chunks b q n -> b q (chunks n)")[..., :length],
-        *((shares * part).sum(0) for part in inner_totals),
+        *(_weighted_sum(shares, part) for part in inner_totals),
     ]
-    total, data_sums = jnp.split((shares * sums).sum(0), [1], axis=-1)
+    total, data_sums = jnp.split(_weighted_sum(shares, sums), [1], axis=-1)
     weighted = jnp.concatenate([data_sums, *map(jnp.matmul, totals, axes)], axis=-1)
     return (highest.max(0), total, weighted if tokens.order is None else weighted[..., tokens.order])
