@@ -123,6 +123,7 @@ class Growth:
 
 
 def _on_host(size: int, work: Callable[[], object]) -> dict[str, float]:
+    work()  # What it imports must not count.
     tracemalloc.start()
     work()
     memory = tracemalloc.get_traced_memory()[1]
