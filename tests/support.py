@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 from pathlib import Path
 
 import numpy as np
+import pytest
 from etils import epath
 
 import vidjax
@@ -15,6 +17,8 @@ from vidjax.config import load_config
 from vidjax.training.experiment import Experiment
 
 REFERENCE = Path(__file__).parent / "reference"
+PEER_PYTHON = Path(os.environ.get("VIDJAX_PEER_PYTHON", Path(__file__).parents[1] / ".venv-peers/bin/python"))
+needs_peers = pytest.mark.skipif(not PEER_PYTHON.exists(), reason="`make .venv-peers` installs PyTorch")
 TINY = {
     "backbone.width": 16,
     "backbone.mlp_width": 32,

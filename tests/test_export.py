@@ -1,9 +1,7 @@
 """Models taken elsewhere, and brought back."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import huggingface_hub
 import jax
@@ -13,11 +11,9 @@ import safetensors.numpy
 
 import vidjax
 import vivit_jax
-from tests.support import REFERENCE, assert_close, save_random_model
+from tests.support import PEER_PYTHON, REFERENCE, assert_close, needs_peers, save_random_model
 from vidjax import UserError
 
-PEER_PYTHON = Path(os.environ.get("VIDJAX_PEER_PYTHON", Path(__file__).parents[1] / ".venv-peers/bin/python"))
-needs_peers = pytest.mark.skipif(not PEER_PYTHON.exists(), reason="`make .venv-peers` installs PyTorch")
 # 129 tokens, which a platform's own attention would take.
 WIDE_VIVIT = {"inputs.crop_size": (64, 64), "inputs.mean": (0.4, 0.5, 0.6), "inputs.std": (0.2, 0.3, 0.4)}
 

@@ -159,6 +159,19 @@ def test_any_resolution_and_frame_count(shape, embedding):
         chex.assert_shape(level, (2, steps, -(-shape[-3] // stride), -(-shape[-2] // stride), width))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(512, 512, 3), (16, 224, 320, 3)])
+def test_large_inputs_give_the_plain_forms_logits(shape):
+    plan = blueprint(shape, size="T", depths=(1, 1, 1, 1))
+    weights = {name: array * (0.2 if "kernel" in name else 1) for name, array in random_weights(plan).items()}
+    inputs = RNG.standard_normal((1, *shape), "f")
+    logits = run(plan.assemble(weights), inputs)
+    with portable():
+        expected = run(plan.assemble(weights), inputs)
+    assert np.ptp(expected) > 0.1
+    assert_close(logits, expected, 1e-4)
+
+
 def test_a_last_short_chunk_is_filled_with_zeros():
     layer, tokens = (
         SpatialMorphFC(8, 4, ("horizontal",), rngs=nnx.Rngs(0)),

@@ -62,6 +62,7 @@ def test_names_stay_text_and_the_page_loads_nothing(videos, tmp_path, command):
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_is_one_command_that_resumes_and_is_tabulated(videos, tmp_path, command):
     (tmp_path / "mine.py").write_text(
         "from vidjax.config import load_config\n"

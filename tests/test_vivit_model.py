@@ -71,6 +71,7 @@ def test_shapes_on_a_non_square_clip(variant, size, embedding):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.slow
 def test_scanning_and_remat_change_neither_outputs_nor_gradients(variant):
     model = small(variant=variant, temporal_depth=int(variant == "factorised_encoder"), stochastic_depth=0.5)
     results = []

@@ -1,8 +1,10 @@
 """Reads the tensors in another project's checkpoint. What they mean is the model packages' business."""
 
+import argparse
 import dataclasses
 import json
 import os
+import pickle
 import re
 import shutil
 import tarfile
@@ -186,7 +188,16 @@ def _read_torch(path: Path) -> Mapping[str, Any]:
             return {key: to_numpy(item) for key, item in value.items()}
         return value.detach().float().numpy() if isinstance(value, torch.Tensor) else value
 
-    return to_numpy(torch.load(path, map_location="cpu", weights_only=True))
+    try:
+        with torch.serialization.safe_globals([argparse.Namespace]):  # Training scripts save their flags.
+            return to_numpy(torch.load(path, map_location="cpu", weights_only=True))
+    except pickle.UnpicklingError as error:
+        if not (refused := re.search(r"GLOBAL (\S+)", str(error))):
+            raise
+        raise UserError(
+            f"{path} holds a Python object ({refused[1]}), and loading those can run code. "
+            "Save its weights alone, with torch.save(state_dict, path) or as safetensors."
+        ) from error
 
 
 def _as_float32(array: np.ndarray) -> np.ndarray:
