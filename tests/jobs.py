@@ -42,13 +42,18 @@ def start(*arguments, devices=1, processes=1):
     ]
 
 
-def finish(job, status=0, timeout=300):
-    """Waits for the job, and returns the first process's (stdout, stderr)."""
+def wait(job, timeout):
+    """Each process's (stdout, stderr)."""
     try:
-        outputs = [process.communicate(timeout=timeout) for process in job]
+        return [process.communicate(timeout=timeout) for process in job]
     finally:
         for process in job:
             process.kill()
+
+
+def finish(job, status=0, timeout=300):
+    """Waits for the job, and returns the first process's (stdout, stderr)."""
+    outputs = wait(job, timeout)
     assert [process.returncode for process in job] == [status] * len(job), outputs
     return outputs[0]
 

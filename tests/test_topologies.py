@@ -102,7 +102,13 @@ def test_each_video_is_scored_once_on_any_topology(trained, videos, tmp_path, co
 @pytest.mark.slow
 def test_a_mistake_on_one_host_ends_the_job(videos, tmp_path):
     job = jobs.start(*jobs.training(videos, tmp_path, batch_size=3), processes=2)
-    assert "must be a multiple of 2" in jobs.finish(job, status=1, timeout=90)[1]
+    ends = [
+        (errors, process.returncode) for process, (_, errors) in zip(job, jobs.wait(job, 90), strict=True)
+    ]
+    # Whichever finds the mistake first explains it and leaves. JAX then aborts a host that is still behind.
+    explained = [errors for errors, status in ends if status != -signal.SIGABRT]
+    assert explained and all("must be a multiple of 2" in errors for errors in explained), ends
+    assert {status for _, status in ends} <= {1, -signal.SIGABRT}
 
 
 @pytest.mark.slow
