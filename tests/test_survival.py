@@ -39,7 +39,7 @@ def test_signals_save_and_the_run_ends_bit_identical(videos, unbroken, tmp_path)
     job = jobs.start(*arguments)
     time.sleep(2)  # Still starting up: there is nothing to save.
     job[0].send_signal(signal.SIGINT)
-    jobs.finish(job, status=-signal.SIGINT, timeout=5)
+    jobs.finish(job, status=130, timeout=5)
     for number, step in (
         (signal.SIGTERM, 13),
         (signal.SIGINT, 40),

@@ -162,14 +162,17 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
         "--detect-cluster", action="store_true", help="finds the others on a TPU pod, or under Slurm or MPI"
     )
     group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
-    group.add_argument("--num-processes", type=int, metavar="N")
+    group.add_argument(
+        "--num-processes", type=int, metavar="N", help="1 alone marks a task of a larger job as independent"
+    )
     group.add_argument("--process-id", type=int, metavar="I", help="from 0 to N - 1")
 
 
 def join_hosts(arguments: argparse.Namespace) -> None:
     """Must come before anything touches a device."""
     explicit = (arguments.coordinator, arguments.num_processes, arguments.process_id)
-    if arguments.detect_cluster or explicit != (None, None, None):
+    is_alone = explicit in ((None, None, None), (None, 1, None))
+    if arguments.detect_cluster or not is_alone:
         from vidjax.training.hosts import join
 
         join(*explicit, detect=arguments.detect_cluster)

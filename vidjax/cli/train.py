@@ -9,6 +9,7 @@ import argparse
 import sys
 
 from vidjax.cli import options
+from vidjax.training import early_exit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,16 @@ def _steps(text: str) -> range:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    with early_exit.on_stop_signals():
+        return _train(arguments)
+
+
+def _train(arguments: argparse.Namespace) -> int:
+    from vidjax.training import launchers
+
     options.join_hosts(arguments)
+    if not arguments.detect_cluster and arguments.num_processes is None:
+        launchers.check_unjoined_task(arguments.workdir)
     config, data = options.read_config(arguments), options.read_data(arguments)
 
     from vidjax.training.loop import train

@@ -1,21 +1,13 @@
 """Decodes in parallel: in threads on a small machine, and in worker processes on a large one."""
 
-import contextlib
 import os
-import pickle
 import queue
-import socket
-import subprocess
-import sys
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import cloudpickle
-import numpy as np
-
+from vidjax.data.worker_process import WorkerDied, WorkerProcess
 from vidjax.errors import MediaError
 
 Result = TypeVar("Result")
@@ -35,27 +27,34 @@ class Workers:
     def __init__(self, count: int | None = None, *, processes: bool | None = None):
         self.count = count or num_cores()
         self._uses_processes = self.count > MAX_THREADS if processes is None else processes
-        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
 
     def call(self, function: Callable[..., Result], example: Any, *arguments: Any) -> Result:
-        """`function(example, *arguments)`. A crash of the worker is a `MediaError` for that example."""
+        """`function(example, *arguments)`, which must be safe to repeat. Its exceptions are raised here.
+
+        An example that crashes two workers in a row raises a `MediaError`.
+        """
         if not self._uses_processes:
             return function(example, *arguments)
         try:
             process = self._idle.get_nowait()
         except queue.Empty:
-            process = _Process()
+            process = WorkerProcess()
+        request = (function, example, *arguments)
         try:
-            succeeded, value = process.ask((function, example, *arguments))
-        except ConnectionError:
-            process.close()
-            raise MediaError(
-                f"{getattr(example, 'path', example)}: the decoder crashed, or ran out of memory"
-            ) from None
+            answer = process.ask(request)
+        except WorkerDied:
+            # The file may be good: the system can kill any worker, even an idle one, to free memory.
+            process = WorkerProcess()
+            try:
+                answer = process.ask(request)
+            except WorkerDied:
+                name = getattr(example, "path", example)
+                raise MediaError(f"{name}: the decoder crashed, or ran out of memory") from None
         self._idle.put(process)
-        if not succeeded:
-            raise value
-        return value
+        if answer.error is not None:
+            raise answer.error
+        return answer.result
 
     def map(
         self, function: Callable[[Any], Result], examples: Sequence[Any]
@@ -84,77 +83,3 @@ class Workers:
     def close(self) -> None:
         while not self._idle.empty():
             self._idle.get().close()
-
-
-class _Process:
-    """Not a `multiprocessing` pool: that reruns the user's script, and copies each clip under the GIL."""
-
-    def __init__(self) -> None:
-        self._connection, theirs = socket.socketpair()
-        environment = os.environ | {
-            "JAX_PLATFORMS": "cpu",
-            "OPENBLAS_NUM_THREADS": "1",
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        }
-        with theirs:
-            # Apart from the terminal, it never gets Ctrl-C: the run decides when to stop.
-            process = subprocess.Popen(
-                [sys.executable, "-c", f"import {__name__} as workers; workers.serve()"],
-                stdin=theirs.fileno(),
-                env=environment,
-                start_new_session=True,
-            )
-        self.close = weakref.finalize(self, _end, process, self._connection)
-        try:
-            _receive(self._connection)
-        except ConnectionError:
-            raise OSError("A worker process could not start; its error is above.") from None
-
-    def ask(self, request: tuple[Any, ...]) -> tuple[bool, Any]:
-        _send(self._connection, request)
-        return _receive(self._connection)
-
-
-def _end(process: subprocess.Popen[bytes], connection: socket.socket) -> None:
-    connection.close()
-    process.kill()
-    process.wait()
-
-
-def serve() -> None:
-    """A worker's life: it answers requests until the other end closes."""
-    connection = socket.socket(fileno=sys.stdin.fileno())
-    with contextlib.suppress(ConnectionError):
-        _send(connection, "ready")
-        while True:
-            try:
-                function, *arguments = _receive(connection)
-                answer = (True, function(*arguments))
-            except ConnectionError:
-                raise
-            except Exception as error:
-                answer = (False, error)
-            _send(connection, answer)
-
-
-def _send(connection: socket.socket, message: object) -> None:
-    """Arrays travel beside the pickle, straight from their own memory."""
-    buffers: list[pickle.PickleBuffer] = []
-    parts = [memoryview(cloudpickle.dumps(message, 5, buffers.append)), *(buffer.raw() for buffer in buffers)]
-    connection.sendall(np.array([len(parts), *(part.nbytes for part in parts)], np.int64).tobytes())
-    for part in parts:
-        connection.sendall(part)
-
-
-def _receive(connection: socket.socket) -> Any:
-    def read(size: int) -> np.ndarray:
-        data = np.empty(size, np.uint8)
-        rest = data.data
-        while rest:
-            if not (count := connection.recv_into(rest, 0, socket.MSG_WAITALL)):
-                raise ConnectionError
-            rest = rest[count:]
-        return data
-
-    header, *buffers = map(read, read(8 * read(8).view(np.int64)[0]).view(np.int64))
-    return pickle.loads(header.data, buffers=buffers)

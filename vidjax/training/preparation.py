@@ -15,7 +15,7 @@ from vidjax.data.examples import Example
 from vidjax.data.location import DataLike
 from vidjax.data.sources import open_dataset
 from vidjax.errors import UserError
-from vidjax.training import resuming, sharding
+from vidjax.training import hosts, launchers, resuming, sharding
 from vidjax.training.evaluation import check_labels
 from vidjax.training.experiment import Experiment
 from vidjax.training.step import Learner
@@ -40,6 +40,9 @@ class Job:
 
 
 def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
+    hosts.check_joined()
+    if jax.default_backend() != "cpu":
+        launchers.warn_if_few_cores(jax.local_device_count())
     experiment.check_batch(jax.device_count())
     factories = {field: str(name) for field, name in experiment.fields().items() if field.endswith("factory")}
     for field, name in factories.items():

@@ -9,9 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vidjax.training import sharding
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from vidjax.training import early_exit, hosts, sharding
 
 
 class Stopped(KeyboardInterrupt):
@@ -34,12 +32,21 @@ class StopRequests:
 
     def __enter__(self) -> "StopRequests":
         if threading.current_thread() is threading.main_thread():
-            self._previous_handlers = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            for number in early_exit.STOP_SIGNALS:
+                self._previous_handlers[number] = signal.signal(number, self._note)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        # A signal after the last `poll` must not be lost, or a sweep would go on to its next run.
+        late_signal = max(hosts.gather_json(self._received)) if error_type is None else 0
+        is_stopping = error_type is Stopped or late_signal
         for number, handler in self._previous_handlers.items():
+            if is_stopping and handler is early_exit.exit_now:
+                # The checkpoint may still be on its way to disk, and launchers often repeat SIGTERM.
+                handler = signal.SIG_IGN if number == signal.SIGTERM else signal.SIG_DFL
             signal.signal(number, handler or signal.SIG_DFL)
+        if late_signal:
+            raise Stopped(late_signal)
 
     def poll(self) -> int:
         """The signal that any host has received, or 0. All hosts must call it at the same points."""
