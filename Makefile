@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # Most of a test's time is compilation, which uses one core. A file's tests share fixtures and run in order.
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow test-installs lint bench
+.PHONY: install demo test test-slow test-compile compile-configs test-installs lint bench
 
 install: $(INSTALLED)
 
@@ -21,10 +21,24 @@ demo: $(INSTALLED)
 	$(BIN)/vidjax predict build/demo/run build/demo/videos/test/*/000.mp4
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(PARALLEL) -m 'not slow and not download'
+	$(BIN)/pytest $(PARALLEL) -m 'not slow and not download and not compiler'
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest $(PARALLEL) -m 'slow or download'
+	$(BIN)/pytest $(PARALLEL) -m '(slow or download) and not compiler'
+
+# The CUDA compiler gets its own environment: beside it, JAX warns on every machine that has no GPU.
+.venv-compile/installed: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv-compile
+	.venv-compile/bin/pip install --quiet --editable '.[compile]' pytest pytest-xdist
+	touch $@
+
+COMPILER_TESTS := JAX_PLATFORMS=cpu .venv-compile/bin/pytest
+
+test-compile: .venv-compile/installed
+	$(COMPILER_TESTS) --numprocesses 2 tests/test_gpu_kernels.py tests/test_plan_compile.py -m 'not every_config'
+
+compile-configs: .venv-compile/installed
+	$(COMPILER_TESTS) --verbose -rP tests/test_plan_compile.py -m every_config
 
 test-installs:
 	.ci/installs

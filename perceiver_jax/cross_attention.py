@@ -20,7 +20,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from perceiver_jax.tokens import Tokens, along
 from vidjax.errors import UserError
-from vidjax.layers import Dense, LayerNorm, MlpBranch, Noise, TransformerShape
+from vidjax.layers import Dense, LayerNorm, MlpBranch, Noise, TransformerShape, matmul
 
 # Scores held at once for each example, unless one slice of the first axis has more.
 CHUNK_SCORES = 2**20
@@ -68,14 +68,16 @@ class CrossAttend(nnx.Module):
         query = einops.rearrange(
             self.query(self.query_norm(latents)), "b n (h d) -> b n h d", h=self.num_heads
         )
-        probes = jnp.einsum("bnhd,chd->bnhc", query, key) * (scale * query.shape[-1] ** -0.5)
+        probes = jnp.einsum("bnhd,chd->bnhc", query, key, precision="highest")
+        probes *= scale * query.shape[-1] ** -0.5
         probes = _centred(probes).reshape(len(latents), -1, len(scale))
 
         sums = [_attend(probes, tokens, self.token_norm.epsilon) for tokens in groups]
         highest, *stacked = map(jnp.stack, zip(*sums, strict=True))
         total, weighted = (_weighted_sum(_shares(highest), part) for part in stacked)
         mean_token = (_centred(weighted / total) * scale + offset).reshape(*query.shape[:3], -1)
-        attended = jnp.einsum("bnhc,chd->bnhd", mean_token, value).reshape(*query.shape[:2], -1)
+        attended = jnp.einsum("bnhc,chd->bnhd", mean_token, value, precision="highest")
+        attended = attended.reshape(*query.shape[:2], -1)
         attended += self.value.bias[...]  # type: ignore[index]
         update = self.out(attended.astype(latents.dtype))
         return self.mlp(latents + update if self.residual else update, noise)
@@ -86,7 +88,7 @@ class CrossAttend(nnx.Module):
             einops.rearrange(array, "b n (h d) -> b h n d", h=self.num_heads)
             for array in (self.query(self.query_norm(latents)), self.key(self.token_norm(tokens)))
         )
-        return jax.nn.softmax(query @ key.mT * query.shape[-1] ** -0.5).mean((1, 2))
+        return jax.nn.softmax(matmul(query, key.mT) * query.shape[-1] ** -0.5).mean((1, 2))
 
 
 def _centred(array: jax.Array) -> jax.Array:
@@ -123,7 +125,7 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
     in_parts = probes if tokens.order is None else probes[..., np.argsort(tokens.order)]
     data_probes, *axis_probes = jnp.split(in_parts, np.cumsum(tokens.widths)[:-1], axis=-1)
     first_term, *inner_terms = (
-        probe @ axis.T for probe, axis in zip(axis_probes, axes, strict=True)
+        matmul(probe, axis.T) for probe, axis in zip(axis_probes, axes, strict=True)
     )  # [B, Q, length]
 
     num_chunks = math.ceil(length / max(1, CHUNK_SCORES // (num_queries * math.prod(inner))))
@@ -140,7 +142,7 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
         values, inverse, term = chunk
         flat, inverse = values.reshape(batch_size, inverse[0].size, -1), inverse[:, None]
         grid_axes = tuple(range(2, inverse.ndim))
-        scores = (data_probes @ flat.mT).reshape(batch_size, num_queries, *inverse.shape[2:])
+        scores = matmul(data_probes, flat.mT).reshape(batch_size, num_queries, *inverse.shape[2:])
         scores = sum(
             (along(term, index, len(axes)) for index, term in enumerate([term, *inner_terms])), scores
         )
@@ -150,7 +152,8 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
         scaled = jnp.exp(scores - highest)
         channels = jnp.concatenate([1 / inverse.reshape(batch_size, -1, 1), flat], axis=-1)
         totals = [scaled.sum([other for other in grid_axes if other != axis]) for axis in grid_axes]
-        return highest.reshape(batch_size, -1), scaled.reshape(batch_size, num_queries, -1) @ channels, totals
+        sums = matmul(scaled.reshape(batch_size, num_queries, -1), channels)
+        return highest.reshape(batch_size, -1), sums, totals
 
     highest, sums, (first_totals, *inner_totals) = jax.lax.map(
         attend,
@@ -166,5 +169,5 @@ def _attend(probes: jax.Array, tokens: Tokens, epsilon: float) -> _Sums:
         *(_weighted_sum(shares, part) for part in inner_totals),
     ]
     total, data_sums = jnp.split(_weighted_sum(shares, sums), [1], axis=-1)
-    weighted = jnp.concatenate([data_sums, *map(jnp.matmul, totals, axes)], axis=-1)
+    weighted = jnp.concatenate([data_sums, *map(matmul, totals, axes)], axis=-1)
     return (highest.max(0), total, weighted if tokens.order is None else weighted[..., tokens.order])

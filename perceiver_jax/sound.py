@@ -9,6 +9,7 @@ from perceiver_jax.fourier import Spacing, fourier_features, frequencies, on_gri
 from perceiver_jax.modalities import Modality
 from perceiver_jax.tokens import Tokens
 from vidjax.errors import UserError
+from vidjax.layers import matmul
 
 _DYNAMIC_RANGE = 1e-6  # In power: 60 dB below a clip's loudest cell is silence.
 
@@ -100,7 +101,7 @@ class MelSpectrogram(Modality):
         )
         halves = padded.reshape(len(sound), num_frames + 1, hop)
         windows = jnp.concatenate([halves[:, :-1], halves[:, 1:]], axis=-1) * np.hanning(2 * hop)
-        power = jnp.abs(jnp.fft.rfft(windows)) ** 2 @ _mel_filters(hop + 1, num_bins, self.sample_rate)
+        power = matmul(jnp.abs(jnp.fft.rfft(windows)) ** 2, _mel_filters(hop + 1, num_bins, self.sample_rate))
         relative = power / jnp.maximum(power.max(axis=(1, 2), keepdims=True), 1e-12)
         return 1 - 2 * jnp.log(jnp.maximum(relative, _DYNAMIC_RANGE)) / np.log(_DYNAMIC_RANGE)
 

@@ -58,6 +58,15 @@ def test_each_form_matches_the_stock_call(form, num_queries, num_keys):
     )
 
 
+@pytest.mark.parametrize(("num_queries", "num_keys"), [(5, 5), (5, 8), (8, 5), (8, 8), (1, 1)])
+def test_padding_for_cudnn_changes_no_value_and_no_gradient(num_queries, num_keys):
+    inputs = arrays(num_queries, num_keys)
+    padded = functools.partial(kernels.cudnn, implementation="xla")
+    chex.assert_trees_all_close(
+        with_gradients(padded, inputs), with_gradients(kernels.plain, inputs), rtol=0, atol=1e-5
+    )
+
+
 @pytest.mark.parametrize("offset", [-2000, -100, -55, 50, 85, 2000])
 def test_scores_of_any_size_neither_overflow_nor_vanish(offset):
     query, key, value = arrays(260, 260)
@@ -73,37 +82,31 @@ def test_bfloat16_stays_near_float32(length):
     chex.assert_trees_all_close(with_gradients(attention, inputs), exact, rtol=0, atol=3e-2)
 
 
-@pytest.mark.parametrize(("platform", "has_kernel"), [("tpu", True), ("cuda", False), ("cpu", False)])
-def test_the_form_follows_the_platform_compiled_for(platform, has_kernel):
-    gradient = jax.jit(jax.grad(lambda *inputs: attention(*inputs).sum()))
-    with jax.default_matmul_precision("default"):
-        exported = jax.export.export(gradient, platforms=[platform])(*arrays(197, 197, head_size=64))
-    assert ("tpu_custom_call" in exported.mlir_module()) == has_kernel
-
-
 @pytest.mark.parametrize(
-    ("capability", "dtype", "head_size", "used"),
+    ("platform", "dtype", "has_kernel"),
     [
-        (9.0, "bfloat16", 64, True),
-        (9.0, "float32", 64, False),
-        (7.5, "bfloat16", 64, False),
-        (9.0, "bfloat16", 261, False),
-        (8.0, "bfloat16", 256, False),
+        ("tpu", "bfloat16", True),
+        ("tpu", "float32", False),
+        ("cuda", "bfloat16", False),
+        ("cpu", "bfloat16", False),
     ],
 )
-def test_cudnn_is_offered_only_what_it_takes(monkeypatch, capability, dtype, head_size, used):
-    calls = []
-    monkeypatch.setattr(kernels, "cuda_capability", lambda: capability)
-    monkeypatch.setattr(kernels, "cudnn", lambda *inputs: calls.append(1) or inputs[0])
-    jax.eval_shape(lambda *inputs: attention(*inputs), *arrays(130, 130, dtype, head_size))
-    assert bool(calls) == used
+def test_the_form_follows_the_platform_compiled_for(platform, dtype, has_kernel):
+    gradient = jax.jit(jax.grad(lambda *inputs: attention(*inputs).sum()))
+    with jax.default_matmul_precision("default"):
+        exported = jax.export.export(gradient, platforms=[platform])(*arrays(197, 197, dtype, head_size=64))
+    assert ("tpu_custom_call" in exported.mlir_module()) == has_kernel
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(cuda_capability() < 8, reason="needs an NVIDIA GPU from Ampere on")
-@pytest.mark.parametrize("length", [197, 3137])
-def test_cudnn_matches_the_plain_form(length):
-    inputs = arrays(length, length, jnp.bfloat16, head_size=64)
-    assert "cudnn" in jax.jit(attention).lower(*inputs).as_text()
+@pytest.mark.parametrize(
+    ("num_queries", "num_keys", "head_size"),
+    [(196, 196, 64), (197, 197, 64), (3137, 3137, 64), (129, 256, 80), (256, 129, 128)],
+)
+def test_cudnn_matches_the_plain_form(num_queries, num_keys, head_size):
+    inputs = arrays(num_queries, num_keys, jnp.bfloat16, head_size)
     exact = with_gradients(kernels.plain, [array.astype(jnp.float32) for array in inputs])
-    chex.assert_trees_all_close(with_gradients(attention, inputs), exact, rtol=0, atol=3e-2)
+    with jax.default_matmul_precision("default"):
+        assert "cudnn" in jax.jit(attention).lower(*inputs).as_text()
+        chex.assert_trees_all_close(with_gradients(attention, inputs), exact, rtol=0, atol=3e-2)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import assert_close
 from vidjax.layers import BatchNorm, conv3d, convolution, max_pool
+from vidjax.layers.platforms import portable
 from vidjax.layers.products import project
 
 RNG = np.random.default_rng(0)
@@ -49,6 +50,20 @@ def test_conv3d(size, strides, padding, monkeypatch):
         ),
         normal(2, 6, 11, 12, 3),
         normal(*size, 3, 4),
+    )
+
+
+@pytest.mark.parametrize("padding", ["same", "symmetric"])
+def test_the_accelerators_strided_pointwise_convolution_keeps_every_other_position(padding):
+    def as_on_accelerators(clips, kernel):
+        with portable():
+            return conv3d(clips, kernel, (1, 2, 2), padding)
+
+    assert_same_with_gradients(
+        as_on_accelerators,
+        lambda clips, kernel: clips[:, :, ::2, ::2] @ kernel[0, 0, 0],
+        normal(2, 3, 11, 12, 3),
+        normal(1, 1, 1, 3, 4),
     )
 
 

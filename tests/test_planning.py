@@ -1,7 +1,9 @@
+import importlib.util
 import re
 
 import pytest
 
+from tests.compiler import HAS_COMPILER
 from tests.support import flags
 from vidjax import hardware
 from vidjax.checkpoints.run import Run
@@ -38,6 +40,17 @@ def test_plans_advice_makes_it_fit(command):
     assert figure(before, "weights") == pytest.approx(636_945_040 * 4 / 1e9, abs=0.01)
     assert figure(after, "total") == pytest.approx(float(re.search(r"it takes ([\d.]+)", before)[1]))
     assert "Even one example" in command(*arguments, "--memory", 0.5, status=1).out
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "extra", "is_installed"),
+    [("h100", "compile", HAS_COMPILER), ("v5e", "tpu", importlib.util.find_spec("libtpu"))],
+)
+def test_compiling_without_the_compiler_names_the_extra(command, accelerator, extra, is_installed):
+    if is_installed:
+        pytest.skip(f"the `{extra}` extra is installed")
+    error = command("plan", *flags(), "--accelerator", accelerator, "--compile", status=1).err
+    assert re.fullmatch(rf"vidjax: .* pip install 'vidjax\[{extra}\]'.\n", error)
 
 
 def test_a_known_accelerator_logs_mfu_and_a_flag_captures_a_profile(command, videos, tmp_path, monkeypatch):

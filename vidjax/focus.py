@@ -12,6 +12,7 @@ from vidjax import pictures
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.errors import UserError
+from vidjax.hardware import matmul_precision
 from vidjax.tasks import Classifier
 
 
@@ -23,9 +24,9 @@ class FocusPainter:
         self._focus = jax.jit(functools.partial(_focus, description))
 
     def __call__(self, weights: Weights, view: np.ndarray, column: int, caption: str) -> Image.Image:
-        values, grid = jax.tree.map(
-            lambda batch: np.asarray(batch[0]), self._focus(weights, view[None], column)
-        )
+        with matmul_precision(jnp.float32):
+            batches = self._focus(weights, view[None], column)
+        values, grid = jax.tree.map(lambda batch: np.asarray(batch[0]), batches)
         frames, heat = self._inputs.draw(values), self._inputs.spread(values, grid)
         pixels = pictures.to_pixels([frames, pictures.with_heat(frames, heat)])
         pixels = np.pad(pixels, [(0, 0)] * 3 + [(0, 3), (0, 0)], constant_values=255)  # Parts the frames.

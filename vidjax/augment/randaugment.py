@@ -108,9 +108,13 @@ def _warp(clip: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
     centre = (jnp.array(clip.shape[1:3]) - 1) / 2
     offset = jnp.append(centre + shift - (matrix * centre).sum(-1), 0)
     whole = jnp.eye(3).at[:2, :2].set(matrix)
-    return jax.vmap(
-        lambda frame: dm_pix.affine_transform(frame, whole, offset=offset, order=0, mode="constant", cval=128)
-    )(clip)
+
+    def warp_frame(frame: jax.Array) -> jax.Array:
+        return dm_pix.affine_transform(frame, whole, offset=offset, order=0, mode="constant", cval=128)
+
+    # dm_pix maps the coordinates with a matmul. Rounded to a TPU's bfloat16, they would miss their pixels.
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(warp_frame)(clip)
 
 
 def _enhance(degenerate: jax.Array, clip: jax.Array, level: Level) -> jax.Array:

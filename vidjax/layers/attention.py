@@ -26,9 +26,11 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise =
 def _attend_on_platform(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     is_short = max(query.shape[-3], key.shape[-3]) <= MAX_PLAIN_CPU_LENGTH
     forms: dict[str, kernels.Kernel] = {"cpu": kernels.plain if is_short else blockwise}
-    if query.shape[-1] == value.shape[-1]:
+    # The fused kernels multiply in 16 bits, and have one head size for keys and values.
+    is_16_bit = query.dtype in (jnp.bfloat16, jnp.float16) and query.dtype == key.dtype == value.dtype
+    if is_16_bit and query.shape[-1] == value.shape[-1]:
         forms["tpu"] = kernels.splash
-        if query.dtype in (jnp.bfloat16, jnp.float16) and kernels.cudnn_takes(query.shape[-1]):
+        if kernels.cudnn_takes(query.shape[-1]):
             forms["cuda"] = kernels.cudnn
     attended = by_platform(
         *(array.reshape(-1, *array.shape[-3:]) for array in (query, key, value)),

@@ -1,12 +1,14 @@
 """Plain attention and the fused kernels. Each takes query, key and value [B, length, heads, d]."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
 from vidjax.hardware import cuda_capability
 from vidjax.layers.noise import NO_NOISE, Noise
+from vidjax.layers.products import matmul, precision_of
 
 Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
@@ -14,10 +16,9 @@ Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 def plain(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise = NO_NOISE) -> jax.Array:
     """Forms every score at once. It takes any number of leading axes."""
     query, key, value = (array.swapaxes(-2, -3) for array in (_scaled(query), key, value))
-    weights = jax.nn.softmax(jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)).astype(
-        value.dtype
-    )
-    return (noise.attention_dropout(weights) @ value).swapaxes(-2, -3)
+    scores = jnp.matmul(query, key.mT, precision=precision_of(query, key), preferred_element_type=jnp.float32)
+    weights = jax.nn.softmax(scores).astype(value.dtype)
+    return matmul(noise.attention_dropout(weights), value).swapaxes(-2, -3)
 
 
 def head_by_head(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
@@ -29,11 +30,36 @@ def head_by_head(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Arra
 def cudnn_takes(head_size: int) -> bool:
     """Whether cuDNN's flash attention can run here. It raises, rather than falls back, when it cannot."""
     capability = cuda_capability()
-    return capability >= 8 and head_size % 8 == 0 and head_size <= (256 if capability >= 9 else 128)
+    # JAX lets larger heads through on later cards too, but nothing here has been compiled for those.
+    is_hopper = 9 <= capability < 10
+    max_head_size = 256 if is_hopper else 128
+    return capability >= 8 and head_size % 8 == 0 and head_size <= max_head_size
 
 
-def cudnn(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+def cudnn(
+    query: jax.Array, key: jax.Array, value: jax.Array, *, implementation: Literal["cudnn", "xla"] = "cudnn"
+) -> jax.Array:
+    """The GPU kernel. JAX refuses its gradient at odd lengths, so those get one more token, of zeros.
+
+    With `implementation="xla"`, the same padding and masking run on any platform.
+    """
+    batch_size, num_queries, _, _ = query.shape
+    num_keys = key.shape[1]
+    # Only the added key is masked. The added query attends like any other, so the kernel leaves no row of
+    # its output unwritten. That row is dropped, and so adds nothing to any gradient.
+    key_lengths = jnp.full(batch_size, num_keys, jnp.int32) if num_keys % 2 else None
+    attended = jax.nn.dot_product_attention(
+        _pad_to_even_length(query),
+        _pad_to_even_length(key),
+        _pad_to_even_length(value),
+        key_value_seq_lengths=key_lengths,
+        implementation=implementation,
+    )
+    return attended[:, :num_queries]
+
+
+def _pad_to_even_length(array: jax.Array) -> jax.Array:
+    return jnp.pad(array, ((0, 0), (0, array.shape[1] % 2), (0, 0), (0, 0)))
 
 
 def splash(query: jax.Array, key: jax.Array, value: jax.Array, *, interpret: bool = False) -> jax.Array:

@@ -11,7 +11,7 @@ from flax import nnx
 
 from vidjax.layers.batch_axis import per_shard
 from vidjax.layers.platforms import by_platform
-from vidjax.layers.products import project
+from vidjax.layers.products import precision_of, project
 from vidjax.layers.winograd import winograd
 
 Triple = tuple[int, int, int]  # (time, height, width)
@@ -50,9 +50,14 @@ def conv3d(
     clips: jax.Array, kernel: jax.Array, strides: Triple = (1, 1, 1), padding: Padding = "same"
 ) -> jax.Array:
     """Convolves [B, T, H, W, C] with [t, h, w, C, D], padding with zeros."""
-    if kernel.shape[:3] == (1, 1, 1):
-        return project(jax.lax.slice(clips, (0,) * 5, clips.shape, (1, *strides, 1)), kernel[0, 0, 0])
     margins = _margins(clips.shape[1:4], kernel.shape[:3], strides, padding)
+    stock = functools.partial(_stock, strides=strides, margins=margins)
+    if kernel.shape[:3] == (1, 1, 1):
+        pointwise = functools.partial(_pointwise, strides=strides)
+        if max(strides) == 1:
+            return pointwise(clips, kernel)
+        # XLA's GPU compiler aborts when it fuses a strided slice into a Triton matmul.
+        return by_platform(clips, kernel, default=stock, cpu=pointwise)
     on_cpu = (
         winograd
         if _suits_winograd(clips, kernel, strides)
@@ -61,7 +66,7 @@ def conv3d(
     return by_platform(
         clips,
         kernel,
-        default=functools.partial(_stock, strides=strides, margins=margins),
+        default=stock,
         cpu=lambda clips, kernel: per_shard(on_cpu, clips, shared=(kernel,)),
     )
 
@@ -102,8 +107,19 @@ def _suits_winograd(clips: jax.Array, kernel: jax.Array, strides: Triple) -> boo
 
 def _stock(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Margins) -> jax.Array:
     return jax.lax.conv_general_dilated(
-        clips, kernel, strides, margins, dimension_numbers=("NTHWC", "THWIO", "NTHWC")
+        clips,
+        kernel,
+        strides,
+        margins,
+        dimension_numbers=("NTHWC", "THWIO", "NTHWC"),
+        precision=precision_of(clips, kernel),
     )
+
+
+def _pointwise(clips: jax.Array, kernel: jax.Array, strides: Triple) -> jax.Array:
+    """A 1x1x1 convolution, as a matmul over the positions that the strides keep."""
+    kept = jax.lax.slice(clips, (0,) * 5, clips.shape, (1, *strides, 1))
+    return project(kept, kernel[0, 0, 0])
 
 
 def _as_products(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Margins) -> jax.Array:

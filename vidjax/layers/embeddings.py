@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.errors import UserError
+from vidjax.layers.products import matmul
 
 
 def as_clips(inputs: jax.Array, built_for: tuple[int, ...], model: str) -> jax.Array:
@@ -38,4 +39,4 @@ class TubeletEmbedding(nnx.Module):
             clips, "b (nt t) (nh h) (nw w) c -> b nt (nh nw) (t h w c)", t=t, h=h, w=w
         )
         kernel = self.kernel[...].reshape(-1, width)
-        return tubelets @ kernel.astype(clips.dtype) + self.bias[...].astype(clips.dtype)
+        return matmul(tubelets, kernel.astype(clips.dtype)) + self.bias[...].astype(clips.dtype)

@@ -1,7 +1,7 @@
 """Chooses among forms of one computation by the platform being compiled for."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,11 +14,14 @@ def by_platform(*arrays: Any, default: Callable[..., Any], **forms: Callable[...
     if _PORTABLE.value:
         return default(*arrays)
     device = jax.sharding.get_abstract_mesh().abstract_device
-    if device is not None and device.platform == "cpu":  # Tracing the other forms would only take time.
-        return forms.get("cpu", default)(*arrays)
+    if device is not None:  # Tracing the other forms would only take time.
+        platform = "cuda" if device.platform == "gpu" else device.platform
+        return forms.get(platform, default)(*arrays)
     return jax.lax.platform_dependent(*arrays, default=default, **forms)
 
 
-def portable() -> contextlib.AbstractContextManager[None]:
-    """What is traced inside uses only the plain forms, which any StableHLO compiler takes."""
-    return _PORTABLE(True)
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """What is traced inside means the same to any StableHLO compiler: plain forms, and unrounded matmuls."""
+    with _PORTABLE(True), jax.default_matmul_precision("highest"):
+        yield

@@ -39,6 +39,26 @@ def activation_bytes(learner: Learner) -> int:
     return kept(3) - kept(2)
 
 
+def largest_operation_bytes(learner: Learner) -> int:
+    """What one more example adds to the operands and results of the forward pass's largest operation."""
+
+    def largest(batch_size: int) -> int:
+        with portable():
+            return _largest_operation(jax.make_jaxpr(learner.loss)(*_arguments(learner, batch_size)).jaxpr)
+
+    return largest(3) - largest(2)
+
+
+def _largest_operation(jaxpr: Jaxpr) -> int:
+    sizes = [0]
+    for equation in jaxpr.eqns:
+        if inner := list(jaxprs_in_params(equation.params)):
+            sizes += map(_largest_operation, inner)
+        else:
+            sizes.append(num_bytes([variable.aval for variable in (*equation.invars, *equation.outvars)]))
+    return max(sizes)
+
+
 def _flops_of_one(function: Callable[..., Any], learner: Learner) -> float:
     count = 1 + learner.task.needs_whole_batch
     return count_flops(function, *_arguments(learner, count)) / count

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
+from vidjax.hardware import matmul_precision
 from vidjax.training import sharding
 
 
@@ -16,7 +17,7 @@ def jit_forward(
     """Maps weights and a batch, as the host loads it, to the task's outputs or the backbone's features."""
 
     def forward(weights: Weights, batch: jax.Array) -> jax.Array:
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), matmul_precision(dtype):
             model, inputs = description.blueprint.assemble(weights, compute_dtype=dtype), description.inputs
             batch = inputs.normalise(inputs.to_float(batch), dtype)
             return (model.backbone if features else model)(batch).astype(jnp.float32)

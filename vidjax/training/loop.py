@@ -22,13 +22,14 @@ from vidjax.files import exclusively
 from vidjax.hardware import peak_flops
 from vidjax.report.findings import Findings
 from vidjax.training import costs, sharding
+from vidjax.training.device_memory import explaining_exhaustion, training_advice
 from vidjax.training.evaluation import evaluate
 from vidjax.training.experiment import Experiment
 from vidjax.training.hosts import is_lead_host
 from vidjax.training.monitor import Monitor
 from vidjax.training.preparation import Job, prepare
 from vidjax.training.profiling import Profiler
-from vidjax.training.scoring import Scorer
+from vidjax.training.scoring import Scorer, validation_advice
 from vidjax.training.step import Metrics, TrainState
 from vidjax.training.stopping import Stopped, StopRequests
 
@@ -43,7 +44,9 @@ def train(
     run.check_usable()
     busy = f"Another process is training in {run.path}. Stop it, or choose another --workdir."
     with exclusively(run.path, busy) if is_lead_host() else contextlib.nullcontext():
-        _Loop(prepare(experiment, data, run), profile_steps).run()
+        job = prepare(experiment, data, run)
+        with explaining_exhaustion(lambda: training_advice(job.experiment, job.description, job.mesh)):
+            _Loop(job, profile_steps).run()
 
 
 class _Loop:
@@ -55,7 +58,13 @@ class _Loop:
         self.stop = StopRequests(job.mesh)
         self.broken = BrokenFiles(self.experiment.broken_file_budget(len(job.train)))
         self.eval_every = self.experiment.evaluation_interval(job.num_steps) if job.validation else 0
-        self.scorer = Scorer(job.description, job.mesh, job.learner.dtype, workers=self.workers)
+        self.scorer = Scorer(
+            job.description,
+            job.mesh,
+            job.learner.dtype,
+            workers=self.workers,
+            memory_advice=f"That was in validation. {validation_advice(job.mesh.size)}",
+        )
         self.saved_step, self.state = self._restore_or_initialise()
         self.store.scores = {
             step: score for step, score in job.run.scores().items() if step <= self.saved_step

@@ -4,10 +4,8 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from vidjax.checkpoints.description import Description
@@ -26,18 +24,22 @@ class Layout(NamedTuple):
     remat: bool
 
 
+def describe_without_data(experiment: Experiment, num_classes: int | None = None) -> Description:
+    """The model that a config would train, with numbers for its class names."""
+    task: Any = experiment.task.factory
+    class_names = task.numbered_classes(num_classes or task.usual_num_outputs)
+    if experiment.needs_checkpoint_for_size:
+        return experiment.starting_point(class_names)[0]
+    return Description(experiment.inputs, experiment.backbone, experiment.task, class_names)
+
+
 class Planner:
     def __init__(
-        self, experiment: Experiment, accelerator: Accelerator, num_devices: int, num_classes: int | None
+        self, experiment: Experiment, description: Description, accelerator: Accelerator, num_devices: int
     ):
         experiment.check_batch(num_devices)
         self.experiment, self.accelerator, self.num_devices = experiment, accelerator, num_devices
-        task: Any = experiment.task.factory
-        class_names = task.numbered_classes(num_classes or task.usual_num_outputs)
-        if experiment.needs_checkpoint_for_size:
-            description = experiment.starting_point(class_names)[0]
-        else:
-            description = Description(experiment.inputs, experiment.backbone, experiment.task, class_names)
+        self.description = description
         automatic = "bfloat16" if accelerator.bfloat16_flops else "float32"
         dtype = jnp.dtype(automatic if experiment.precision == "auto" else experiment.precision)
         self.learner = dataclasses.replace(
@@ -47,6 +49,8 @@ class Planner:
         self.budget = USABLE_SHARE * accelerator.memory
         fsdp = experiment.fsdp or sharding.least_fsdp(num_devices, self.learner.state_bytes, int(self.budget))
         self.layout = Layout(fsdp, experiment.accumulation_steps, experiment.remat)
+        # Frozen layers keep nothing for the backward pass, but need room while they run.
+        self._passing_activations = costs.largest_operation_bytes(self.learner) if experiment.frozen else 0
         self._activations = functools.cache(
             lambda remat: costs.activation_bytes(dataclasses.replace(self.learner, remat=remat))
         )
@@ -54,17 +58,12 @@ class Planner:
     def memory(self, layout: Layout) -> dict[str, float]:
         """Bytes on each device, by use."""
         state = self.learner.sharded_shapes(sharding.abstract_mesh(self.num_devices, layout.fsdp))
-
-        def held(arrays: object) -> int:
-            return sum(
-                math.prod(array.sharding.shard_shape(array.shape)) * array.dtype.itemsize
-                for array in jax.tree.leaves(arrays)
-            )
-
+        held = sharding.bytes_on_each_device
         on_device = self.experiment.batch_size // self.num_devices
         activations: float = self._activations(layout.remat)
         if layout.remat:  # The backward pass holds one block's at a time, with their gradients.
             activations += 2 * self._activations(False) / self._num_blocks()
+        activations = max(activations, self._passing_activations)
         return {
             "weights": held(state.weights),
             "optimiser": held(state.optimiser),
@@ -76,13 +75,20 @@ class Planner:
             * (1 + 4),  # As loaded, and as floats.
         }
 
-    def fits(self, layout: Layout) -> bool:
-        return sum(self.memory(layout).values()) <= self.budget
+    def total(self, layout: Layout) -> float:
+        return sum(self.memory(layout).values())
 
-    def remedies(self) -> Iterator[Layout]:
-        """Layouts that fit, those that change least and cost least first."""
+    def fits(self, layout: Layout) -> bool:
+        return self.total(layout) <= self.budget
+
+    def remedy(self, budget: float) -> Layout | None:
+        """Of the layouts whose estimate is within `budget`, the one that changes least and costs least."""
+        return next((layout for layout in self.alternatives() if self.total(layout) <= budget), None)
+
+    def alternatives(self) -> list[Layout]:
+        """Layouts for the same batch, from the present one to the most frugal."""
         on_device = self.experiment.batch_size // self.num_devices
-        options = [
+        return [
             Layout(fsdp, steps, remat)
             for remat in dict.fromkeys((self.layout.remat, True))
             for steps in sharding.divisors(on_device)
@@ -90,7 +96,22 @@ class Planner:
             if steps >= self.layout.accumulation_steps and fsdp >= self.layout.fsdp
             if steps == 1 or not self.learner.task.needs_whole_batch
         ]
-        return filter(self.fits, options)
+
+    def flags(self, remedy: Layout) -> str:
+        """What to add to the command to get that layout."""
+        return " ".join(
+            f"--config.{name}={value}"
+            for name, value in remedy._asdict().items()
+            if value != getattr(self.layout, name)
+        )
+
+    def last_resort(self) -> str:
+        """The advice when there is no remedy."""
+        if self.learner.task.needs_whole_batch:
+            return (
+                "This task cannot accumulate, and remat is not enough: use more devices or a smaller batch."
+            )
+        return "Even one example at a time is too much: use more devices, a smaller clip or a smaller model."
 
     def _num_blocks(self) -> int:
         """In the deepest stack, or else in all the backbone's lists."""

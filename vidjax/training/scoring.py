@@ -12,9 +12,11 @@ import numpy as np
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.data.examples import Example
+from vidjax.data.inputs import Inputs
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
 from vidjax.training import sharding
+from vidjax.training.device_memory import explaining_exhaustion
 from vidjax.training.forward import jit_forward
 from vidjax.training.hosts import on_any_host
 
@@ -28,6 +30,7 @@ class Scorer:
     Args:
         features: gives the backbone's pooled features instead of the task's outputs.
         batch_size: views in a global batch, rounded up to a multiple of the device count.
+        memory_advice: what to say if a device runs out of memory, in place of advice on `--batch-size`.
     """
 
     def __init__(
@@ -39,12 +42,14 @@ class Scorer:
         workers: Workers,
         features: bool = False,
         batch_size: int | None = None,
+        memory_advice: str | None = None,
     ):
         self._inputs, self._mesh = description.inputs, mesh
         self._workers, self._gives_features = workers, features
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
         self._forward = jit_forward(description, mesh, dtype, features)
+        self._memory_advice = memory_advice or _batch_size_advice(per_device, mesh.size, dtype)
 
     def __call__(
         self, weights: Weights, examples: Sequence[Example], each_batch: Callable[[], None] = lambda: None
@@ -68,15 +73,16 @@ class Scorer:
                 yield loaded.popleft()
 
         rows = self._run(weights, all_views(), each_batch)
-        for first in rows:
-            yield from failures()
-            index, twins = loaded.popleft()
-            assert isinstance(twins, list)
-            outputs = np.stack([first, *itertools.islice(rows, max(twins))])[twins]
-            yield (
-                index,
-                outputs if self._gives_features else self._inputs.join_views(examples[index], outputs),
-            )
+        with explaining_exhaustion(lambda: self._memory_advice):
+            for first in rows:
+                yield from failures()
+                index, twins = loaded.popleft()
+                assert isinstance(twins, list)
+                outputs = np.stack([first, *itertools.islice(rows, max(twins))])[twins]
+                yield (
+                    index,
+                    outputs if self._gives_features else self._inputs.join_views(examples[index], outputs),
+                )
         yield from failures()
 
     def _run(
@@ -103,9 +109,33 @@ class Scorer:
         """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""
         values, num_views = math.prod(self._inputs.host_shape), self._inputs.num_views
         if jax.default_backend() != "cpu":
-            return min(max(1, _ACCELERATOR_BATCH_VALUES // values), 64)
+            return views_per_accelerator(self._inputs)
         fitting = range(1, max(1, _CPU_BATCH_VALUES // values) + 1)
         return max(size for size in fitting[:num_views] if num_views % size == 0)
+
+
+def views_per_accelerator(inputs: Inputs) -> int:
+    """In a batch of the default size."""
+    return min(max(1, _ACCELERATOR_BATCH_VALUES // math.prod(inputs.host_shape)), 64)
+
+
+def validation_advice(num_devices: int) -> str:
+    """For a run whose validation does not fit beside its training state."""
+    return (
+        "Train with --config.eval_every=0, which a run can change when it resumes, and score it with "
+        f"`vidjax evaluate --batch-size {num_devices}`."
+    )
+
+
+def _batch_size_advice(per_device: int, num_devices: int, dtype: jax.typing.DTypeLike) -> str:
+    if per_device > 1:
+        return (
+            f"A batch had {per_device * num_devices} views. --batch-size {num_devices} takes the least "
+            "memory, and gives the same results."
+        )
+    if np.dtype(dtype) == np.float32:
+        return "Even one view at a time is too much in float32: use --precision bfloat16, or a larger device."
+    return "Even one view at a time is too much: use a device with more memory."
 
 
 def _distinct(views: np.ndarray) -> tuple[list[np.ndarray], list[int]]:

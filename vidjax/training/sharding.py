@@ -3,6 +3,7 @@
 The batch is split over both axes. Weights and optimiser state are split over `fsdp` alone.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -105,6 +106,13 @@ def to_host_rows(array: jax.Array) -> np.ndarray:
 
 def num_bytes(shapes: Any) -> int:
     return sum(array.size * array.dtype.itemsize for array in jax.tree.leaves(shapes))
+
+
+def bytes_on_each_device(sharded_shapes: Any) -> int:
+    return sum(
+        math.prod(array.sharding.shard_shape(array.shape)) * array.dtype.itemsize
+        for array in jax.tree.leaves(sharded_shapes)
+    )
 
 
 def divisors(number: int) -> list[int]:

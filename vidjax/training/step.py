@@ -12,6 +12,7 @@ import optax
 
 from vidjax.blueprint import Blueprint, Weights, weights_of
 from vidjax.data.inputs import Inputs
+from vidjax.hardware import matmul_precision
 from vidjax.layers import constrain_batch
 from vidjax.tasks import Task
 from vidjax.training import sharding
@@ -100,7 +101,7 @@ class Learner:
         """(state, batch) to (state, metrics). The old state is donated, and cannot be used again."""
 
         def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), matmul_precision(self.dtype):
                 return self._step(state, batch)
 
         placement = sharding.state_shardings(self.shapes, mesh)
@@ -187,7 +188,11 @@ def augmented(
 ) -> tuple[jax.Array, jax.Array]:
     """The inputs, not yet normalised, and the targets that a step counted from 0 trains on."""
     values, targets = inputs.unpack(batch["inputs"], batch["targets"])
-    return augment(_step_key(seed, step, _AUGMENTATION), values, targets) if augment else (values, targets)
+    if augment is None:
+        return values, targets
+    # Colours and pixel coordinates are float32 in every precision.
+    with matmul_precision(jnp.float32):
+        return augment(_step_key(seed, step, _AUGMENTATION), values, targets)
 
 
 def _step_key(seed: int, step: int | jax.Array, use: int) -> jax.Array:
