@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import commands, growth, models
+from benchmarks import buckets, commands, growth, models
 from benchmarks.harness import Job, cpu_name, print_table
 
 
@@ -49,7 +49,11 @@ def main() -> None:
 
     every = dict(
         itertools.chain(
-            models.jobs(options), commands.jobs(options), growth.jobs(options), _loading_jobs(options)
+            models.jobs(options),
+            commands.jobs(options),
+            growth.jobs(options),
+            buckets.jobs(options),
+            _loading_jobs(options),
         )
     )
     chosen = [name for name in every if re.search(options.only, name)]

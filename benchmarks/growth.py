@@ -104,9 +104,10 @@ class Growth:
 
     def scoring(self, size: int) -> dict[str, float]:
         """The metrics and predictions.csv of 2,000 examples."""
-        from etils import epath
-
         from vidjax.data import Example
+        from vidjax.storage import (
+            as_path,
+        )
         from vidjax.tasks import Classification
         from vidjax.training.evaluation import Evaluation
 
@@ -117,7 +118,7 @@ class Growth:
         def score() -> None:
             metrics = task.metrics(outputs, np.stack([task.target(example) for example in examples]))
             with tempfile.TemporaryDirectory() as folder:
-                Evaluation(task, examples, outputs, [], metrics).write(epath.Path(folder))
+                Evaluation(task, examples, outputs, [], metrics).write(as_path(folder))
 
         return _on_host(size, score)
 

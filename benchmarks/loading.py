@@ -16,7 +16,6 @@ from typing import Any
 
 import av
 import numpy as np
-from etils import epath
 
 from benchmarks.footage import footage_files
 from benchmarks.harness import Row, Side, ratio, timed
@@ -27,6 +26,9 @@ from vidjax.data.preparing import Settings, prepare
 from vidjax.data.sources import open_dataset
 from vidjax.data.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
+from vidjax.storage import (
+    as_path,
+)
 
 CLIPS = VideoClips()
 PEERS = ("torchcodec", "torchcodec, resizing as it decodes", "decord")
@@ -97,7 +99,7 @@ def compare(
     }
     megabytes = dict.fromkeys(loaders, sum(Path(path).stat().st_size for path in paths) / 1e6)
     if with_records:
-        prepare(raw, epath.Path(scratch / "prepared"), Settings(), Workers())
+        prepare(raw, as_path(scratch / "prepared"), Settings(), Workers())
         prepared = open_dataset(Data(str(scratch / "prepared")), "video")
         print(
             f"{name}: the prepared copy has a PSNR of {psnr(raw, prepared):.1f} dB, in groups of "

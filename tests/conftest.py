@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,22 @@ def command(capsys):
         return output
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from benchmarks.s3_server import S3Server
+
+    server = S3Server()
+    os.environ.update(server.environment)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """An empty folder on a real S3 server."""
+    from benchmarks.s3_server import BUCKET
+    from vidjax.storage import as_path
+
+    return as_path(BUCKET) / uuid.uuid4().hex

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from etils import epath
 
 import vidjax
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.checkpoints.saved_model import save_model
 from vidjax.config import load_config
+from vidjax.storage import (
+    as_path,
+)
 from vidjax.training.experiment import Experiment
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -80,5 +82,5 @@ def save_random_model(config, folder, overrides=None):
         name: np.float32(rng.uniform(-0.2, 0.2, array.shape) + name.endswith(("scale", "variance")))
         for name, array in description.blueprint.shapes.items()
     }
-    save_model(epath.Path(folder), description, weights)
+    save_model(as_path(folder), description, weights)
     return vidjax.load(folder)

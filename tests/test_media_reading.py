@@ -6,7 +6,6 @@ import shutil
 
 import numpy as np
 import pytest
-from etils import epath
 from PIL import Image
 
 from tests.media import cards
@@ -92,10 +91,3 @@ def test_threads_read_the_same_files():
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         clips = pool.map(lambda path: cards.read_cards(read_video(path, [40, 9])), paths)
     assert list(clips) == [[40, 9]] * 12
-
-
-@pytest.mark.parametrize("name", ["h264_plain.mp4", "h264_ntsc.mkv"])
-def test_remote_path_goes_through_epath(monkeypatch, name):
-    local = epath.Path(cards.FOLDER / name)
-    monkeypatch.setattr(epath, "Path", {f"gs://bucket/{name}": local}.__getitem__)
-    assert cards.read_cards(read_video(f"gs://bucket/{name}", [50, 3])) == [50, 3]

@@ -14,6 +14,10 @@ class MediaError(UserError):
     """A media file that cannot be read whole. The message names the file and the cause."""
 
 
+class StorageError(UserError):
+    """A bucket refuses or does not answer. That says nothing about the file, which is never called broken."""
+
+
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
     """Turns a failure to read into a `MediaError` that names the file."""

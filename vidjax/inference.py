@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-from etils import epath
 from PIL import Image
 
 from vidjax.blueprint import Weights
@@ -25,12 +24,17 @@ from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError, check_choice
 from vidjax.focus import FocusPainter
 from vidjax.hardware import Precision, compute_dtype
+from vidjax.storage import (
+    BucketPath,
+    PathLike,
+    as_path,
+    path_text,
+)
 from vidjax.tasks import Prediction, Task
 from vidjax.training import sharding
 from vidjax.training.evaluation import Evaluation, evaluate
 from vidjax.training.scoring import Scorer
 
-PathLike = str | os.PathLike[str]
 Files = PathLike | Iterable[PathLike | np.ndarray]
 ExportFormat = Literal["stablehlo", "transformers"]
 
@@ -52,7 +56,7 @@ def load(
     """
     if batch_size is not None and batch_size < 1:
         raise UserError(f"The batch size must be positive, not {batch_size}.")
-    path = epath.Path(model).expanduser()
+    path = as_path(model)
     return Model(str(path), *read_model(path, checkpoint, trusted_modules), batch_size, precision)
 
 
@@ -120,7 +124,7 @@ class Model:
         example = (
             Example(file.path, (), file.start, file.end)
             if isinstance(file, Prediction)
-            else Example(os.fspath(file))
+            else Example(path_text(file))
         )
         ((_, outputs),) = self._score(self._outputs, [example])
         merged = task.merge_views(outputs := _unless_broken(outputs))
@@ -163,12 +167,12 @@ class Model:
 
     def save(self, folder: PathLike) -> None:
         """Writes a saved model: the weights and their description, without the optimiser's state."""
-        save_model(epath.Path(folder), self.description, self._weights)
+        save_model(as_path(folder), self.description, self._weights)
 
     def export(self, output: PathLike, format: ExportFormat = "stablehlo") -> None:
         """Writes what `vidjax export` writes."""
         check_choice("format", format, ExportFormat)
-        path, weights = epath.Path(output).expanduser(), jax.device_get(self._weights)
+        path, weights = as_path(output), jax.device_get(self._weights)
         if format == "stablehlo":
             export_stablehlo(path, self.description, weights)
         elif hasattr(backbone := self.module.backbone, "write_transformers"):
@@ -194,13 +198,13 @@ class Model:
 
     def _examples(self, files: Files) -> list[Example]:
         examples: list[Example] = []
-        for file in [files] if isinstance(files, str | os.PathLike) else files:
-            if not isinstance(file, str | os.PathLike):
+        for file in [files] if isinstance(files, str | os.PathLike | BucketPath) else files:
+            if not isinstance(file, str | os.PathLike | BucketPath):
                 examples.append(Example(f"array {len(examples)}", storage=InMemory(np.asarray(file))))
-            elif epath.Path(file).is_dir():
-                examples += map(Example, find_files(epath.Path(file), self.description.inputs.kind))
+            elif as_path(file).is_dir():
+                examples += map(Example, find_files(as_path(file), self.description.inputs.kind))
             else:
-                examples.append(Example(os.fspath(file)))
+                examples.append(Example(path_text(file)))
         return examples
 
     def _windows(

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from vidjax.data.images import FIRST_FRAME
 from vidjax.data.masks import mask_colours
 from vidjax.data.storage import Storage
+from vidjax.storage import as_path, staged
 from vidjax.tasks import MaskPrediction, Prediction
 
 _MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
@@ -71,12 +72,14 @@ def save_beside_each_other(
     pictures: Mapping[str, Image.Image], folder: str, result: Prediction
 ) -> dict[str, str]:
     """Writes `<file's name>_<kind>.png`, with a number in the name where one is taken. Returns the paths."""
-    stem = Path(result.path).stem + ("" if result.start is None else f"_{result.start:.2f}s")
+    stem = PurePosixPath(result.path).stem + ("" if result.start is None else f"_{result.start:.2f}s")
     for number in itertools.count(1):
-        paths = {kind: Path(folder, f"{stem}{f'_{number}' * (number > 1)}_{kind}.png") for kind in pictures}
+        paths = {
+            kind: as_path(folder) / f"{stem}{f'_{number}' * (number > 1)}_{kind}.png" for kind in pictures
+        }
         if not any(path.exists() for path in paths.values()):
             break
     for kind, path in paths.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        pictures[kind].save(path)
+        with staged(path) as file:
+            pictures[kind].save(file)
     return {kind: str(path) for kind, path in paths.items()}

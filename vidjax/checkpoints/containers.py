@@ -1,18 +1,18 @@
 """Reads the tensors in another project's checkpoint. What they mean is the model packages' business."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
-import os
 import pickle
 import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.serialization
 import flax.traverse_util
@@ -20,11 +20,13 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors
 
+from vidjax import storage
 from vidjax.checkpoints.hub import WEIGHT_SUFFIXES, Repository
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError, listing
 
 Tensors = dict[str, np.ndarray]
+FilePath = TypeVar("FilePath", Path, storage.BucketPath)
 
 _USUAL_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "checkpoint")
 _TENSORFLOW_PART = r"\.(index|data-\d+-of-\d+)$"
@@ -40,17 +42,35 @@ class Container:
     preprocessor: dict[str, Any]
 
 
-def read_container(source: str | os.PathLike[str]) -> Container:
+def read_container(source: storage.PathLike) -> Container:
     """Takes a file, a folder or a Hugging Face Hub name, and recognises the format from the content."""
-    name = os.fspath(source)
-    path = Path(name).expanduser()
+    name = storage.path_text(source)
+    path = storage.as_path(name)
     if not path.exists():
         index = path.with_name(f"{path.name}.index")  # TensorFlow names a checkpoint by a prefix.
         path = index if index.exists() else _download(name)
     if path.is_dir():
-        path = _weights_file(path)
+        path = _weights_file(path)  # type: ignore[type-var]
     configs = (_read_json(path.with_name(file)) for file in ("config.json", "preprocessor_config.json"))
-    return Container(name, _read_tensors(path), *configs)
+    with _on_this_machine(path) as local:
+        return Container(name, _read_tensors(local), *configs)
+
+
+@contextlib.contextmanager
+def _on_this_machine(path: storage.Path) -> Iterator[Path]:
+    """A weights file in a bucket is downloaded with its parts, since each format's library wants a disk."""
+    if isinstance(path, Path):
+        yield path
+        return
+    names = [path.name, *_shards(path)]
+    if (prefix := re.sub(_TENSORFLOW_PART, "", path.name)) != path.name:
+        names = [name for name in path.parent.children() if re.sub(_TENSORFLOW_PART, "", name) == prefix]
+    with tempfile.TemporaryDirectory(prefix="vidjax-") as folder:
+        storage.download_folder(path.parent, Path(folder), names)
+        try:
+            yield Path(folder, path.name)
+        except UserError as error:
+            raise UserError(str(error).replace(folder, str(path.parent))) from error
 
 
 def _download(name: str) -> Path:
@@ -68,13 +88,15 @@ def _download(name: str) -> Path:
     return weights
 
 
-def _weights_file(folder: Path) -> Path:
-    if indexes := sorted(folder.glob("[!.]*.index"), key=lambda path: natural_order(path.name)):
-        return indexes[-1]  # Beside it, TensorFlow's `checkpoint` is only a list.
+def _weights_file(folder: FilePath) -> FilePath:
+    visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    if indexes := [path for path in visible if path.suffix == ".index"]:
+        # Beside them, TensorFlow's `checkpoint` is only a list.
+        return max(indexes, key=lambda path: natural_order(path.name))
     for name in _USUAL_FILES:
         if (folder / name).is_file():
             return folder / name
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    files = [path for path in visible if path.is_file()]
     if numbered := [path for path in files if re.fullmatch(r"checkpoint_\d+", path.name)]:
         return max(numbered, key=lambda path: int(path.name.partition("_")[2]))
     candidates = [path for path in files if path.suffix in WEIGHT_SUFFIXES]
@@ -84,7 +106,7 @@ def _weights_file(folder: Path) -> Path:
     return candidates[0]
 
 
-def _shards(path: Path) -> list[str]:
+def _shards(path: storage.Path) -> list[str]:
     is_index = path.name.endswith(".index.json")
     return (
         sorted({Path(file).name for file in _read_json(path).get("weight_map", {}).values()})
@@ -93,7 +115,7 @@ def _shards(path: Path) -> list[str]:
     )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: storage.Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes()) if path.is_file() else {}
     except ValueError as error:

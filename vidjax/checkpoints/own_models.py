@@ -3,12 +3,14 @@
 import dataclasses
 import logging
 
-from etils import epath
-
 from vidjax.calls import Call
 from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.saved_model import read_model
 from vidjax.errors import UserError
+from vidjax.storage import (
+    Path,
+    as_path,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ def start_from(*, backbone: Call, for_training: bool, source: str | None = None)
     """A config's `init` for any backbone: a run or saved model gives the architecture and the weights."""
     source = required_source(source)
     # The config has imported its own backbone already, so that module is trusted.
-    own = read_own(epath.Path(source).expanduser(), trusted=(backbone.factory.__module__,))
+    own = read_own(as_path(source), trusted=(backbone.factory.__module__,))
     kept = ("input_shape", *(_REGULARISERS if own.backbone.factory is backbone.factory else ()))
     arguments = {name: value for name, value in backbone.arguments.items() if name in kept}
     if (shape := own.backbone.arguments["input_shape"]) != arguments.get("input_shape", shape):
@@ -31,7 +33,7 @@ def start_from(*, backbone: Call, for_training: bool, source: str | None = None)
     return dataclasses.replace(own, backbone=own.backbone.with_arguments(**arguments))
 
 
-def read_own(path: epath.Path, kind: type | None = None, trusted: tuple[str, ...] = ()) -> Pretrained:
+def read_own(path: Path, kind: type | None = None, trusted: tuple[str, ...] = ()) -> Pretrained:
     """Refuses a backbone that is not of this `kind`."""
     description, weights = read_model(path, trusted=trusted)
     if kind and description.backbone_call.factory is not kind:

@@ -4,11 +4,14 @@ import contextlib
 import json
 from typing import Any
 
-from etils import epath
-
 from vidjax.blueprint import Weights
+from vidjax.checkpoints.uploading import finished_steps
 from vidjax.errors import UserError, listing
-from vidjax.records import read_record, write_record
+from vidjax.storage import (
+    PathLike,
+    as_path,
+)
+from vidjax.storage.records import read_record, write_record
 
 FORMAT, VERSION = "vidjax run", 1
 # The key, on evaluation rows of the log, whose highest value marks the best checkpoint.
@@ -16,8 +19,8 @@ SCORE = "val_score"
 
 
 class Run:
-    def __init__(self, path: epath.PathLike):
-        self.path = epath.Path(path).expanduser()
+    def __init__(self, path: PathLike):
+        self.path = as_path(path)
         self.record_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.findings_file = self.path / "validation.json"
@@ -48,14 +51,7 @@ class Run:
 
     def steps(self) -> list[int]:
         """The steps with a finished checkpoint, oldest first."""
-        folders = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
-        # On a bucket a folder cannot be renamed into place, so Orbax marks a finished one with a file.
-        unmarked_is_whole = "://" not in str(self.path)
-        return sorted(
-            int(folder.name)
-            for folder in folders
-            if folder.name.isdecimal() and (unmarked_is_whole or (folder / "commit_success.txt").exists())
-        )
+        return finished_steps(self.checkpoints)
 
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of the log, less one that a crash cut short."""

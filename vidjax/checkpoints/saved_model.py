@@ -6,14 +6,18 @@ from collections.abc import Collection
 
 import numpy as np
 import safetensors.numpy
-from etils import epath
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.hub import Repository
 from vidjax.checkpoints.run import Run
 from vidjax.errors import UserError
-from vidjax.records import read_record, write_record
+from vidjax.storage import (
+    Path,
+    as_path,
+    write_whole,
+)
+from vidjax.storage.records import read_record, write_record
 
 logger = logging.getLogger(__name__)
 
@@ -21,27 +25,26 @@ FORMAT, VERSION = "vidjax model", 1
 RECORD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 
 
-def is_vidjax_model(path: epath.Path) -> bool:
+def is_vidjax_model(path: Path) -> bool:
     return path.is_dir() and ((path / RECORD_FILE).exists() or Run(path).exists())
 
 
-def check_free(folder: epath.Path) -> None:
+def check_free(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists. Choose a new folder; nothing was overwritten.")
 
 
-def save_model(folder: epath.Path, description: Description, weights: Weights) -> None:
+def save_model(folder: Path, description: Description, weights: Weights) -> None:
     check_free(folder)
-    folder.mkdir(parents=True, exist_ok=True)
     arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
-    (folder / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(arrays))
+    write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(arrays))
     write_record(
         folder / RECORD_FILE, FORMAT, VERSION, description.to_json()
     )  # Last: it marks the folder whole.
 
 
 def read_model(
-    path: epath.Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
+    path: Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
 ) -> tuple[Description, Weights]:
     """Reads a saved model, from a path or a Hub name, or a run's `checkpoint` ("last", "best" or a step)."""
     if not path.exists() and (repository := Repository(str(path))).is_plausible:
@@ -49,7 +52,7 @@ def read_model(
         if record is None or repository.fetch(WEIGHTS_FILE) is None:
             raise repository.not_found("model")
         logger.info(f"{path} is not a folder here: using that model from the Hugging Face Hub.")
-        path = epath.Path(record.parent)
+        path = as_path(record.parent)
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run directory or a saved model.")
     if not is_vidjax_model(path):

@@ -4,18 +4,20 @@ import json
 
 import jax
 import jax.numpy as jnp
-from etils import epath
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.errors import UserError
-from vidjax.files import write_whole
 from vidjax.layers.platforms import portable
+from vidjax.storage import (
+    Path,
+    write_whole,
+)
 
 _MAX_BYTES = 2_000_000_000  # The weights are constants of the program, whose container holds 2 GiB.
 
 
-def export_stablehlo(path: epath.Path, description: Description, weights: Weights) -> None:
+def export_stablehlo(path: Path, description: Description, weights: Weights) -> None:
     """Writes the program to `path`, and what it takes and gives to the same name with ".json" added."""
     notes, inputs = path.with_name(f"{path.name}.json"), description.inputs
     for file in (path, notes):
@@ -36,7 +38,6 @@ def export_stablehlo(path: epath.Path, description: Description, weights: Weight
     views = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *inputs.host_shape), inputs.host_dtype)
     with portable():
         program = jax.export.export(jax.jit(jax.vmap(one_view)), platforms=("cpu", "cuda", "tpu"))(views)
-    path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, program.mlir_module() if path.suffix == ".mlir" else program.serialize())
     about = {
         "input": str(program.in_avals[0]),

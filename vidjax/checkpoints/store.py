@@ -5,33 +5,50 @@ each array's shape, dtype and checksum.
 """
 
 import contextlib
+import errno
+import functools
 import json
 import logging
+import os
+import pathlib
 import re
+import shutil
+import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
 from jax.experimental import multihost_utils
 
 from vidjax.blueprint import Weights
-from vidjax.errors import UserError, listing
+from vidjax.checkpoints.uploading import discard, needs_uploading, readable_by_orbax, upload_checkpoint
+from vidjax.errors import StorageError, UserError, listing
+from vidjax.storage import (
+    BucketPath,
+    Path,
+    absolute,
+)
 
 logger = logging.getLogger(__name__)
+
+# Orbax reaches gs:// through etils, which would otherwise use TensorFlow's gfile in place of fsspec.
+os.environ.setdefault("EPATH_USE_TF", "false")
 
 Items = dict[str, Weights]
 
 # Two, so that a damaged newest checkpoint still leaves one to resume from.
 NUM_LATEST_KEPT = 2
+# TensorStore's status codes for a network or a permission that failed it.
+_UNREACHABLE = re.compile(r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|PERMISSION_DENIED|UNAUTHENTICATED)\b")
 
 
 class DamagedCheckpointError(UserError):
-    def __init__(self, folder: epath.Path, cause: object):
+    def __init__(self, folder: Path, cause: object):
         super().__init__(f"The checkpoint {folder} is damaged ({_first_line(cause)}).")
 
 
@@ -42,13 +59,26 @@ def best_step(scores: Mapping[int, float], steps: Collection[int]) -> int | None
     )
 
 
+def _steps_to_keep(scores: Mapping[int, float], steps: list[int]) -> list[int]:
+    kept = {*sorted(steps)[-NUM_LATEST_KEPT:], best_step(scores, steps)}
+    return [step for step in steps if step in kept]
+
+
 class CheckpointStore:
     """Keeps the latest checkpoints and the best. `scores` maps steps to validation scores, as they come."""
 
-    def __init__(self, folder: epath.Path):
-        self.folder = folder.resolve()
+    def __init__(self, folder: Path):
+        if needs_uploading(folder) and jax.process_count() > 1:
+            raise UserError(
+                f"Several processes cannot write checkpoints to {folder} together. Give a --workdir on a "
+                "shared file system or on gs://. The data may stay where it is."
+            )
+        self.folder = absolute(folder)
         self.scores: dict[int, float] = {}
         self._manager: ocp.CheckpointManager | None = None
+        # For a bucket that Orbax cannot write: where it writes instead, and the upload under way.
+        self._staging: pathlib.Path | None = None
+        self._upload: Future[None] | None = None
 
     def restore_newest(self, steps: Sequence[int], shapes: Items) -> tuple[int, Items] | None:
         """Restores the newest readable step onto the shardings in `shapes`, and sets damaged ones aside."""
@@ -63,7 +93,7 @@ class CheckpointStore:
             for bad_step, problem in damaged:
                 aside = self.folder.parent / f"damaged-checkpoint-{bad_step}-{int(time.time())}"
                 if jax.process_index() == 0:
-                    (self.folder / str(bad_step)).rename(aside)
+                    _move(self.folder / str(bad_step), aside)
                 logger.warning(f"{problem} It is now {aside}, and the run goes back to step {step}.")
             multihost_utils.sync_global_devices("damaged checkpoints moved")
             return step, items
@@ -91,38 +121,66 @@ class CheckpointStore:
         }
         arguments = {item: ocp.args.StandardSave(arrays) for item, arrays in items.items()}
         with self._explaining_failure():
-            if self._manager is None:
-                options = ocp.CheckpointManagerOptions(preservation_policy=self)
-                self._manager = ocp.CheckpointManager(self.folder, options=options)
+            self._finish_upload()
+            self._manager = self._manager or self._open_manager()
             self._manager.save(
                 step, args=ocp.args.Composite(**arguments, manifest=ocp.args.JsonSave(manifest)), force=True
             )
+        if self._staging is not None:
+            uploader = ThreadPoolExecutor(1)
+            self._upload = uploader.submit(self._upload_when_written, self._manager, step, dict(self.scores))
+            uploader.shutdown(wait=False)
 
     def close(self) -> None:
         """Waits for the checkpoint that is being written."""
         manager, self._manager = self._manager, None
-        if manager is not None:
-            with self._explaining_failure():
-                manager.close()
+        if manager is None:
+            return
+        with self._explaining_failure(), contextlib.ExitStack() as cleanup:
+            if self._staging is not None:
+                cleanup.callback(shutil.rmtree, self._staging, ignore_errors=True)
+            cleanup.callback(manager.close)
+            self._finish_upload()
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: object) -> list[bool]:
         """Orbax's preservation policy."""
         steps = [checkpoint.step for checkpoint in checkpoints]
-        kept = {*sorted(steps)[-NUM_LATEST_KEPT:], best_step(self.scores, steps)}
+        kept = steps if self._staging else _steps_to_keep(self.scores, steps)  # An upload tidies up.
         return [step in kept for step in steps]
+
+    def _open_manager(self) -> ocp.CheckpointManager:
+        if needs_uploading(self.folder):
+            self._staging = pathlib.Path(tempfile.mkdtemp(prefix="vidjax-"))
+        options = ocp.CheckpointManagerOptions(preservation_policy=self)
+        return ocp.CheckpointManager(str(self._staging or self.folder), options=options)
+
+    def _upload_when_written(
+        self, manager: ocp.CheckpointManager, step: int, scores: dict[int, float]
+    ) -> None:
+        assert self._staging is not None and isinstance(self.folder, BucketPath)
+        manager.wait_until_finished()
+        steps_to_keep = functools.partial(_steps_to_keep, scores)
+        upload_checkpoint(self._staging / str(step), self.folder / str(step), steps_to_keep)
+
+    def _finish_upload(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload is not None:
+            upload.result()
 
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
+            is_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+            advice = f"free some space in {self._staging or self.folder}" if is_full else "mend that"
             raise UserError(
                 f"A checkpoint could not be written to {self.folder} ({_first_line(error)}). The earlier "
-                "ones are intact: free some space, and run the same command to continue."
+                f"ones are intact: {advice}, and run the same command to continue."
             ) from error
 
 
-def read_weights(folder: epath.Path) -> Weights:
+def read_weights(folder: Path) -> Weights:
     """The weights alone, as NumPy arrays, whatever devices wrote them."""
     with _reading(folder):
         manifest = _manifest(folder)["weights"]
@@ -134,7 +192,7 @@ def read_weights(folder: epath.Path) -> Weights:
     return weights
 
 
-def _read(folder: epath.Path, shapes: Items) -> Items:
+def _read(folder: Path, shapes: Items) -> Items:
     with _reading(folder):
         manifest = _manifest(folder)
         items = {item: _restore(folder / item, target) for item, target in shapes.items()}
@@ -144,22 +202,32 @@ def _read(folder: epath.Path, shapes: Items) -> Items:
 
 
 @contextlib.contextmanager
-def _reading(folder: epath.Path) -> Iterator[None]:
+def _reading(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (PermissionError, MemoryError, jax.errors.JaxRuntimeError):
+    except (PermissionError, MemoryError, StorageError, jax.errors.JaxRuntimeError):
         raise  # These say nothing about the checkpoint.
     except Exception as error:  # Orbax raises plain `Exception` for an unreadable array.
+        if _UNREACHABLE.search(str(error)):
+            raise StorageError(f"The checkpoint {folder} is out of reach ({_first_line(error)}).") from error
         raise DamagedCheckpointError(folder, error) from error
 
 
-def _manifest(folder: epath.Path) -> dict[str, Any]:
+def _manifest(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "manifest" / "metadata").read_bytes())
 
 
-def _restore(folder: epath.Path, target: Weights) -> Weights:
-    with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
-        return checkpointer.restore(folder.resolve(), args=ocp.args.StandardRestore(target))
+def _restore(folder: Path, target: Weights) -> Weights:
+    with readable_by_orbax(folder) as place, ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+        return reader.restore(place, args=ocp.args.StandardRestore(target))
+
+
+def _move(checkpoint: Path, target: Path) -> None:
+    if isinstance(checkpoint, BucketPath):
+        assert isinstance(target, BucketPath)
+        discard(checkpoint, keep_as=target)
+    else:
+        checkpoint.rename(str(target))
 
 
 def _verify(checksums: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:

@@ -25,7 +25,7 @@ from vidjax.cli import (
 )
 from vidjax.cli.options import split_overrides
 from vidjax.errors import UserError
-from vidjax.files import cache_folder
+from vidjax.storage import cache_folder
 
 _COMMANDS = (train, evaluate, predict, embed, report, convert, export, check, prepare, preview, plan, configs)
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}

@@ -21,9 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
-    from etils import epath
 
-    output = epath.Path(arguments.output)
+    from vidjax.storage import (
+        as_path,
+        staged,
+    )
+
+    output = as_path(arguments.output)
     if output.suffix != ".npz":
         raise UserError(f"--output must name an .npz file, not {output}.")
     model = options.read_model(arguments)
@@ -37,6 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
             paths.append(path)
             rows.append(features)
     if rows:
-        with output.open("wb") as file:
+        with staged(output) as file:
             np.savez(file, paths=np.array(paths), features=np.stack(rows))
     return status

@@ -29,13 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options.join_hosts(arguments)
 
-    from etils import epath
-
     from vidjax.console import progress_bar
+    from vidjax.storage import (
+        as_path,
+    )
     from vidjax.training.hosts import is_lead_host
 
     model = options.read_model(arguments)
-    output = epath.Path(arguments.output) if arguments.output and is_lead_host() else None
+    output = as_path(arguments.output) if arguments.output and is_lead_host() else None
     if output:
         output.mkdir(parents=True, exist_ok=True)  # Fails now, not after the work.
     with progress_bar() as progress:

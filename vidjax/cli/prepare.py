@@ -22,17 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from etils import epath
-
     from vidjax.data.preparing import Settings, prepare
     from vidjax.data.sources import open_dataset
+    from vidjax.storage import (
+        as_path,
+    )
 
     given = {name: getattr(arguments, name) for name in ("short_side", "quality", "fps")}
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     dataset = open_dataset(options.read_data(arguments), "video")
-    broken = prepare(
-        dataset, epath.Path(arguments.output).expanduser(), settings, options.read_workers(arguments)
-    )
+    broken = prepare(dataset, as_path(arguments.output), settings, options.read_workers(arguments))
     for message in broken:
         print(f"vidjax: {message}", file=sys.stderr)
     total = sum(map(len, dataset.splits.values()))

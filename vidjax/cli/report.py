@@ -26,14 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from etils import epath
-
-    from vidjax.files import write_whole
     from vidjax.inference import load
     from vidjax.report.findings import Findings
     from vidjax.report.page import find_runs, render
+    from vidjax.storage import (
+        as_path,
+        write_whole,
+    )
 
-    output = epath.Path(arguments.output).expanduser()
+    output = as_path(arguments.output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output must name an .html file, not {output}.")
     runs = find_runs(arguments.runs)

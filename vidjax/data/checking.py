@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from etils import epath
 
 from vidjax.console import progress_bar
 from vidjax.data.examples import MEDIA_FILE, Dataset, Example
@@ -19,6 +18,9 @@ from vidjax.data.masks import IGNORED, Masked
 from vidjax.data.point_clouds import PointClouds
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
+from vidjax.storage import (
+    as_path,
+)
 
 _FRAMES_AT_ONCE, _THUMBNAIL = 20_000, (16, 16)
 _AUDIO_RATE = 8000
@@ -82,7 +84,7 @@ def check(
             zip(files.items(), results, strict=True), len(files), task_id=bar
         ):
             if isinstance(facts, MediaError):
-                is_missing = file.storage == MEDIA_FILE and not epath.Path(file.path).exists()
+                is_missing = file.storage == MEDIA_FILE and not as_path(file.path).exists()
                 report.problems["missing" if is_missing else "broken"].append(
                     file.path if is_missing else str(facts)
                 )

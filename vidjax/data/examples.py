@@ -1,13 +1,15 @@
 """What a source gives: examples by split, with labels as names."""
 
 import dataclasses
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from vidjax.data.names import UNSPLIT, digest, split_name
-from vidjax.data.storage import Storage
+from vidjax.data.storage import Storage, file_signature
 from vidjax.errors import MediaError, UserError, listing
+from vidjax.storage import statuses_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,13 @@ class Example:
     def name(self) -> str:
         """What stays the same when the dataset moves."""
         return f"{self.file_name}@{self.start}-{self.end}" if self.is_segment else self.file_name
+
+    @property
+    def is_remote(self) -> bool:
+        return self.storage.is_remote(self.path)
+
+    def preload(self) -> "Example":
+        return dataclasses.replace(self, storage=self.storage.preload(self.path)) if self.is_remote else self
 
     def signature(self) -> str:
         return self.storage.signature(self.path, f"{self.labels}{self.name}")
@@ -119,7 +128,10 @@ class Dataset:
         if self.has_validation or split not in derivable:
             return self._split(split)
         examples, seen = self.for_evaluation(UNSPLIT), set(trained_on)
-        chosen = [item for item in examples if bool(seen and item.signature() in seen) == (split == "train")]
+        is_seen = (
+            [signature in seen for signature in signatures(examples)] if seen else [False] * len(examples)
+        )
+        chosen = [item for item, was in zip(examples, is_seen, strict=True) if was == (split == "train")]
         which = "was" if split == "train" else "was not"
         if not chosen:
             raise UserError(
@@ -150,6 +162,18 @@ class Dataset:
         if name not in self.splits:
             raise UserError(f"{self.location} has no {name} split. It has: {listing(self.splits)}.")
         return self.splits[name]
+
+
+def signatures(examples: Sequence[Example]) -> list[str]:
+    """Each example's `signature`, without a request for each file in a bucket."""
+    is_file = [type(example.storage).signature is Storage.signature for example in examples]
+    statuses = statuses_of([example.path for example in itertools.compress(examples, is_file)])
+    return [
+        file_signature(f"{example.labels}{example.name}", statuses.get(example.path))
+        if by_status
+        else example.signature()
+        for example, by_status in zip(examples, is_file, strict=True)
+    ]
 
 
 def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:

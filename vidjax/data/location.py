@@ -1,11 +1,11 @@
 """The DATA argument of a command, with the options that say what the data itself cannot."""
 
 import dataclasses
-import os
 from typing import Literal
 
 from vidjax.data.examples import Dataset
 from vidjax.errors import UserError, check_choice
+from vidjax.storage import PathLike
 
 Format = Literal["folders", "images", "frames", "frames_offset", "multi_label"]
 
@@ -31,4 +31,4 @@ class Data:
             raise UserError(f"--data-fold must be 1, 2 or 3, not {self.fold}.")
 
 
-DataLike = Data | Dataset | str | os.PathLike[str]
+DataLike = Data | Dataset | PathLike

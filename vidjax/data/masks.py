@@ -5,12 +5,14 @@ import io
 from typing import ClassVar
 
 import numpy as np
-from etils import epath
 from PIL import Image, ImageOps
 
 from vidjax.data.sampling import Size
 from vidjax.data.storage import Storage
 from vidjax.errors import MediaError, UserError, listing, naming
+from vidjax.storage import (
+    as_path,
+)
 
 IGNORED = 255  # In any mask. So there can be 255 classes.
 
@@ -55,7 +57,7 @@ def picture_size(path: str) -> Size:
 def read_mask(path: str) -> np.ndarray:
     """The grey levels of a PNG, or the indices if it has a palette of colours."""
     with naming(path):
-        data = epath.Path(path).read_bytes()
+        data = as_path(path).read_bytes()
     try:
         picture = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=("PNG", "BMP", "TIFF", "GIF")))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

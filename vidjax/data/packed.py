@@ -15,17 +15,20 @@ from typing import IO, Any
 
 import av
 import numpy as np
-from etils import epath
 
 from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.media import read_audio
-from vidjax.data.media.files import MediaFile, Unreadable, reporting
+from vidjax.data.media.files import Unreadable, reporting
 from vidjax.data.media.geometry import Geometry
 from vidjax.data.media.rendering import Canvas
 from vidjax.data.sampling import Boxes, Size, each_box
-from vidjax.data.storage import Footage, Storage
+from vidjax.data.storage import MAX_PRELOADED_BYTES, Footage, Storage
 from vidjax.errors import MediaError, naming
+from vidjax.storage import (
+    is_url,
+    read_range,
+)
 
 GROUP = 16
 CODEC = "h264"
@@ -36,7 +39,10 @@ _READ_BYTES = 2**27  # Of decoded frames at a time, so that a video of any lengt
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Packed(Storage):
-    """`offset` is that of the table. Times stay the source's, so a segment keeps its `start` and `end`."""
+    """`offset` is that of the table. Times stay the source's, so a segment keeps its `start` and `end`.
+
+    `begin` is an offset at or before the first packet, and `preloaded` holds the shard's bytes from there.
+    """
 
     shard: str
     offset: int
@@ -49,6 +55,31 @@ class Packed(Storage):
     audio_start: float
     audio_problem: str | None
     source_signature: str
+    begin: int = 0
+    preloaded: bytes | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    @property
+    def table_end(self) -> int:
+        return self.offset + self.num_frames * _ROW.itemsize
+
+    @property
+    def end(self) -> int:
+        return self.table_end + self.audio_length
+
+    def is_remote(self, path: str) -> bool:
+        return is_url(self.shard)
+
+    def preload(self, path: str) -> "Packed":
+        if self.end - self.begin > MAX_PRELOADED_BYTES:
+            return self
+        return dataclasses.replace(self, preloaded=self.read(path, self.begin, self.end - self.begin))
+
+    def read(self, path: str, position: int, length: int) -> bytes:
+        """Bytes of the shard."""
+        if self.preloaded is not None:
+            return self.preloaded[position - self.begin : position - self.begin + length]
+        with naming(f"{path}, in {self.shard}"):
+            return read_range(self.shard, position, length)
 
     def footage(self, path: str, fps: float) -> Footage:
         return _PackedVideo(self, path)
@@ -56,9 +87,7 @@ class Packed(Storage):
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
         if self.audio_problem:
             raise MediaError(self.audio_problem)
-        with naming(path), epath.Path(self.shard).open("rb") as file:
-            file.seek(self.offset + self.num_frames * _ROW.itemsize)
-            data = file.read(self.audio_length)
+        data = self.read(path, self.table_end, self.audio_length)
         return read_audio(
             data, sample_rate=sample_rate, start=start - self.audio_start, duration=duration, name=path
         )
@@ -76,12 +105,10 @@ class _PackedVideo:
 
     def __init__(self, packed: Packed, name: str):
         self._name, self.size, self.duration = name, (packed.height, packed.width), packed.duration
-        with reporting(f"{name}, in {packed.shard}"):
-            self._file = MediaFile(packed.shard)
-            data = self._file.read_at(packed.offset, packed.num_frames * _ROW.itemsize)
-            if zlib.crc32(data) != packed.table_checksum:
-                self.close()
-                raise Unreadable("the shard is damaged or cut short")
+        self._packed = packed
+        data = packed.read(name, packed.offset, packed.table_end - packed.offset)
+        if zlib.crc32(data) != packed.table_checksum:
+            raise MediaError(f"{name}, in {packed.shard}: the shard is damaged or cut short")
         self.table = np.frombuffer(data, _ROW)
         self.timestamps = self.table["timestamp"]
 
@@ -106,12 +133,12 @@ class _PackedVideo:
         return canvas.clip
 
     def close(self) -> None:
-        self._file.close()
+        pass
 
     def _packets(self, start: int, stop: int) -> Iterator[tuple[int, av.Packet]]:
         rows = self.table[start:stop].tolist()
         begin = rows[0][1]
-        data = self._file.read_at(begin, rows[-1][1] + rows[-1][2] - begin)
+        data = self._packed.read(self._name, begin, rows[-1][1] + rows[-1][2] - begin)
         for index, (_, offset, length, checksum) in enumerate(rows, start):
             payload = data[offset - begin : offset - begin + length]
             if zlib.crc32(payload) != checksum:

@@ -57,16 +57,17 @@ def training_batches(
         return sample.inputs, sample.target, json.dumps(sample.failures), -1
 
     types = (tf.as_dtype(stream.inputs.host_dtype), tf.as_dtype(blank_target.dtype), tf.string, tf.int64)
+    num_threads = workers.num_threads(stream.examples)
     options = tf.data.Options()
     options.autotune.enabled = False
-    options.threading.private_threadpool_size = workers.count
+    options.threading.private_threadpool_size = num_threads
     dataset = (
         tf.data.Dataset.range(len(steps) * len(rows))
         .map(
             tf.autograph.experimental.do_not_convert(
                 lambda count: tuple(tf.numpy_function(load, [count], types))
             ),
-            num_parallel_calls=workers.count,
+            num_parallel_calls=num_threads,
             deterministic=True,
         )
         .batch(len(rows))

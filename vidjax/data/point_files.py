@@ -5,10 +5,13 @@ import io
 import warnings
 
 import numpy as np
-from etils import epath
 
 from vidjax.data.kinds import suffix_of
 from vidjax.errors import MediaError
+from vidjax.storage import (
+    as_path,
+    status_of,
+)
 
 MAX_BYTES = 2**30
 # A mesh is sampled once, evenly over its surface and always alike. Training then draws from these.
@@ -17,15 +20,15 @@ SURFACE_POINTS = 8192
 
 def read_points(path: str) -> np.ndarray:
     """float32 [M, 3]. Further columns, such as normals, are left out."""
-    status = epath.Path(path).stat()
-    if status.length > MAX_BYTES:
+    status = status_of(path)
+    if status.size > MAX_BYTES:
         raise MediaError(f"{path}: past the limit of {MAX_BYTES >> 30} GiB for a point cloud or mesh")
     # Parsing text costs far more than a training step, so small files are remembered.
-    return (_parse_cached if status.length < 2**22 else _parse)(path, status.length, status.mtime)
+    return (_parse_cached if status.size < 2**22 else _parse)(path, status.size, status.version)
 
 
-def _parse(path: str, *version: int) -> np.ndarray:
-    data, suffix = epath.Path(path).read_bytes(), suffix_of(path)
+def _parse(path: str, *version: object) -> np.ndarray:
+    data, suffix = as_path(path).read_bytes(), suffix_of(path)
     try:
         if suffix == ".npy":
             points = np.load(io.BytesIO(data), allow_pickle=False)

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from etils import epath
-
 from vidjax.console import progress_bar
 from vidjax.data import packed
 from vidjax.data.examples import Dataset, Example
@@ -15,8 +13,14 @@ from vidjax.data.names import digest
 from vidjax.data.sources.prepared import FORMAT, PLAN_FILE, RECORD_FILE, VERSION
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
-from vidjax.files import exclusively, write_whole
-from vidjax.records import read_record, write_record
+from vidjax.storage import (
+    Path,
+    as_path,
+    exclusively,
+    staged,
+    write_whole,
+)
+from vidjax.storage.records import read_record, write_record
 
 # The shards must not depend on the number of workers, so that another machine can finish the job.
 _MIN_SHARDS, _MAX_EXAMPLES_IN_SHARD = 128, 256
@@ -42,7 +46,7 @@ class _Shard(NamedTuple):
     settings: Settings
 
 
-def prepare(dataset: Dataset, folder: epath.Path, settings: Settings, workers: Workers) -> list[str]:
+def prepare(dataset: Dataset, folder: Path, settings: Settings, workers: Workers) -> list[str]:
     """Writes what `folder` still lacks, and returns a message for each file that could not be read."""
     contents = [
         [split, [(item.name, item.labels) for item in examples]] for split, examples in dataset.splits.items()
@@ -71,7 +75,7 @@ def prepare(dataset: Dataset, folder: epath.Path, settings: Settings, workers: W
     ]
 
 
-def _check_folder(folder: epath.Path, plan: dict[str, Any]) -> None:
+def _check_folder(folder: Path, plan: dict[str, Any]) -> None:
     if earlier := next((file for name in (RECORD_FILE, PLAN_FILE) if (file := folder / name).exists()), None):
         record = read_record(earlier, FORMAT, VERSION)
         if any(record[key] != value for key, value in plan.items()):
@@ -86,7 +90,7 @@ def _check_folder(folder: epath.Path, plan: dict[str, Any]) -> None:
         )
 
 
-def _lay_out(dataset: Dataset, folder: epath.Path, settings: Settings) -> list[_Shard]:
+def _lay_out(dataset: Dataset, folder: Path, settings: Settings) -> list[_Shard]:
     shards = []
     for number, (split, examples) in enumerate(dataset.splits.items()):
         size = min(math.ceil(len(examples) / _MIN_SHARDS), _MAX_EXAMPLES_IN_SHARD)
@@ -114,11 +118,11 @@ def _write_shards(shards: Sequence[_Shard], workers: Workers) -> list[dict[str, 
 
 def _write_shard(shard: _Shard) -> dict[str, Any]:
     """A shard counts as written once the listing beside it exists."""
-    path, listing_file = epath.Path(shard.path), epath.Path(f"{shard.path}.json")
+    path, listing_file = as_path(shard.path), as_path(f"{shard.path}.json")
     if listing_file.exists() and path.exists():
         return json.loads(listing_file.read_bytes())
     entries = []
-    with path.open("wb") as file:
+    with staged(path) as partial, partial.open("wb") as file:
         for example in shard.examples:
             entry: dict[str, Any] = {
                 "path": example.path,

@@ -2,18 +2,28 @@
 
 import dataclasses
 import functools
-import os
 import re
 from collections.abc import Iterator
 from typing import ClassVar, Protocol
 
 import numpy as np
-from etils import epath
 
 from vidjax.data.kinds import SUFFIXES, Kind, suffix_of
 from vidjax.data.names import digest, is_clutter, natural_order
 from vidjax.data.sampling import Boxes, Size
 from vidjax.errors import MediaError, listing, naming
+from vidjax.storage import (
+    Path,
+    Status,
+    as_path,
+    is_url,
+    open_for_reading,
+    read_range,
+    status_of,
+    statuses_of,
+)
+
+MAX_PRELOADED_BYTES = 8 * 2**20  # A larger example is read by ranges, as far as it is needed.
 
 
 class Footage(Protocol):
@@ -45,16 +55,30 @@ class Storage:
 
     has_mask: ClassVar[bool] = False
 
+    def is_remote(self, path: str) -> bool:
+        """Whether reading waits on a network, so that `preload` is worth calling."""
+        return is_url(path)
+
+    def preload(self, path: str) -> "Storage":
+        """The same example with its bytes already fetched, so that no decoding worker sits waiting."""
+        if type(self) is not Storage or self.kind(path) == "points":
+            return self
+        with naming(path):
+            status = status_of(path)
+            if status.is_folder or status.size > MAX_PRELOADED_BYTES:
+                return self
+            return Preloaded(read_range(path, 0, status.size))
+
     def footage(self, path: str, fps: float) -> Footage:
         """`fps` is for frames that have no timestamps."""
-        if epath.Path(path).is_dir():
+        if as_path(path).is_dir():
             return FrameFolder().footage(path, fps)
         from vidjax.data.frames import Frames
         from vidjax.data.media import Video
 
-        if suffix_of(path) in SUFFIXES["image"] and epath.Path(path).is_file():
+        if suffix_of(path) in SUFFIXES["image"] and as_path(path).is_file():
             with naming(path):
-                data = epath.Path(path).read_bytes()
+                data = as_path(path).read_bytes()
             return Frames(path, 1, lambda _: data, fps)  # `Video` would decode it once more, for its index.
         return Video(path)
 
@@ -83,21 +107,40 @@ class Storage:
 
     def content(self, path: str) -> Iterator[bytes]:
         """The stored bytes, in pieces, for finding duplicates."""
-        if epath.Path(path).is_dir():
+        if as_path(path).is_dir():
             yield from FrameFolder().content(path)
             return
-        with naming(path), epath.Path(path).open("rb") as file:
+        with naming(path), open_for_reading(path) as file:
             yield from iter(functools.partial(file.read, 2**22), b"")
 
     def signature(self, path: str, name: str) -> str:
         """Tells this example from another of the same `name`, without reading it."""
-        try:
-            # Not through epath for a local file: this runs for every example of a dataset with no splits.
-            size = epath.Path(path).stat().length if "://" in path else os.path.getsize(path)  # noqa: PTH202
-        except OSError:
-            size = 0
-        # The size of a folder depends on the file system.
-        return digest(f"{name}:{size if not os.path.isdir(path) else 0}")  # noqa: PTH112
+        return file_signature(name, statuses_of([path]).get(path))
+
+
+def file_signature(name: str, status: Status | None) -> str:
+    # The size of a folder depends on the file system.
+    return digest(f"{name}:{0 if status is None or status.is_folder else status.size}")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Preloaded(Storage):
+    """A media file whose bytes are in memory."""
+
+    data: bytes = dataclasses.field(repr=False)
+
+    def footage(self, path: str, fps: float) -> Footage:
+        from vidjax.data.frames import Frames
+        from vidjax.data.media import Video
+
+        if suffix_of(path) in SUFFIXES["image"]:
+            return Frames(path, 1, lambda _: self.data, fps)
+        return Video(self.data, name=path)
+
+    def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
+        from vidjax.data.media import read_audio
+
+        return read_audio(self.data, sample_rate=sample_rate, start=start, duration=duration, name=path)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -119,9 +162,9 @@ class FrameFolder(Storage):
     def content(self, path: str) -> Iterator[bytes]:
         return (file.read_bytes() for file in self._files(path))
 
-    def _files(self, path: str) -> list[epath.Path]:
+    def _files(self, path: str) -> list[Path]:
         with naming(path):
-            names = [file.name for file in epath.Path(path).iterdir()]
+            names = [file.name for file in as_path(path).iterdir()]
         names = [name for name in names if suffix_of(name) in SUFFIXES["image"] and not is_clutter(name)]
         names = [
             name for name in names if not name.startswith("flow_")
@@ -134,4 +177,4 @@ class FrameFolder(Storage):
         end = len(names) if self.count is None else self.offset + self.count
         if end > len(names):
             raise MediaError(f"{path}: the annotations ask for frames up to {end}, but it holds {len(names)}")
-        return [epath.Path(path) / name for name in sorted(names, key=natural_order)[self.offset : end]]
+        return [as_path(path) / name for name in sorted(names, key=natural_order)[self.offset : end]]

@@ -2,11 +2,13 @@
 
 import os
 import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from vidjax.data.examples import Example
 from vidjax.data.worker_process import WorkerDied, WorkerProcess
 from vidjax.errors import MediaError
 
@@ -14,6 +16,8 @@ Result = TypeVar("Result")
 
 # Decoding holds the GIL for part of its time, which more threads than this would wait on.
 MAX_THREADS = 4
+# A request to a bucket takes several times as long as decoding the clip that it brings.
+_REQUESTS_PER_WORKER = 6
 
 
 def num_cores() -> int:
@@ -22,20 +26,32 @@ def num_cores() -> int:
 
 
 class Workers:
-    """Serves up to `count` threads at once. Processes start as they are needed, and end with this one."""
+    """Decodes `count` examples at once. Processes start as they are needed, and end with this one."""
 
     def __init__(self, count: int | None = None, *, processes: bool | None = None):
         self.count = count or num_cores()
         self._uses_processes = self.count > MAX_THREADS if processes is None else processes
         self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
+        self._free = threading.Semaphore(self.count)
+
+    def num_threads(self, examples: Sequence[Any]) -> int:
+        """How many callers keep the workers busy: more, if they spend their time waiting on a bucket."""
+        is_remote = len(examples) > 0 and isinstance(examples[0], Example) and examples[0].is_remote
+        return self.count * (_REQUESTS_PER_WORKER if is_remote else 1)
 
     def call(self, function: Callable[..., Result], example: Any, *arguments: Any) -> Result:
         """`function(example, *arguments)`, which must be safe to repeat. Its exceptions are raised here.
 
         An example that crashes two workers in a row raises a `MediaError`.
         """
+        if isinstance(example, Example):
+            example = example.preload()
         if not self._uses_processes:
             return function(example, *arguments)
+        with self._free:
+            return self._call_in_process(function, example, *arguments)
+
+    def _call_in_process(self, function: Callable[..., Result], example: Any, *arguments: Any) -> Result:
         try:
             process = self._idle.get_nowait()
         except queue.Empty:
@@ -68,12 +84,14 @@ class Workers:
             except MediaError as error:
                 return error
 
-        pool = ThreadPoolExecutor(self.count)
+        # Each pending result can be a dozen views, so fewer requests are in flight than in training.
+        num_threads = min(self.num_threads(examples), 2 * self.count)
+        pool = ThreadPoolExecutor(num_threads)
         pending: deque[Future[Result | MediaError]] = deque()
         try:
             for example in examples:
                 pending.append(pool.submit(attempt, example))
-                if len(pending) > self.count + 2:
+                if len(pending) > num_threads + 2:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

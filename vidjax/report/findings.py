@@ -9,13 +9,15 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-from etils import epath
 from PIL import Image
 
 from vidjax.data import Example, Inputs, sampling
 from vidjax.data.pixels import Pixels
 from vidjax.errors import MediaError
-from vidjax.files import write_whole
+from vidjax.storage import (
+    Path,
+    write_whole,
+)
 from vidjax.training.evaluation import Evaluation
 
 NUM_MISTAKES = 12
@@ -66,10 +68,10 @@ class Findings:
         return cls(title, task.main_metric, result.metrics, result.class_scores(), confusion, mistakes)
 
     @classmethod
-    def read(cls, path: epath.Path) -> "Findings":
+    def read(cls, path: Path) -> "Findings":
         return cls(**json.loads(path.read_bytes()))
 
-    def write(self, path: epath.Path) -> None:
+    def write(self, path: Path) -> None:
         write_whole(path, json.dumps(vars(self)))
 
 

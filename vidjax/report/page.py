@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
-from etils import epath
 
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError
 from vidjax.report.charts import curves, run_colour
 from vidjax.report.findings import Findings
+from vidjax.storage import (
+    absolute,
+)
 
 _MAX_LABELLED_CLASSES, _NUM_PAIRS = 20, 15
 
@@ -52,9 +54,8 @@ def find_runs(paths: Sequence[str]) -> list[Run]:
     """A folder of runs, such as a sweep's, stands for each of them."""
     runs = []
     for run in map(Run, paths):
-        inside = (
-            sorted(run.path.iterdir(), key=lambda path: natural_order(path.name)) if run.path.is_dir() else []
-        )
+        names = [path.name for path in run.path.iterdir()] if run.path.is_dir() else []
+        inside = [run.path / name for name in sorted(names, key=natural_order)]
         found = (
             [run] if run.exists() else [Run(path) for path in inside if path.is_dir() and Run(path).exists()]
         )
@@ -64,13 +65,13 @@ def find_runs(paths: Sequence[str]) -> list[Run]:
             )
             raise UserError(f"{run.path} {problem}. Give the --workdir of `vidjax train`.")
         runs += found
-    return list({str(run.path.resolve()): run for run in runs}.values())
+    return list({str(absolute(run.path)): run for run in runs}.values())
 
 
 def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
     records, logs = [run.read() for run in runs], [run.metrics() for run in runs]
-    paths = [str(epath.Path(run.path).resolve()) for run in runs]
-    common = os.path.commonpath([os.path.dirname(path) for path in paths])  # noqa: PTH120
+    paths = [str(absolute(run.path)) for run in runs]
+    common = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - `commonpath` spoils URLs.
     fields = [record["config"] | {"data": record["data"]["location"]} for record in records]
     names = list(dict.fromkeys(name for config in fields for name in config))
     environment = jinja2.Environment(

@@ -2,7 +2,6 @@
 
 import logging
 
-from etils import epath
 from ml_collections import ConfigDict
 
 from vidjax.calls import Call
@@ -10,6 +9,9 @@ from vidjax.checkpoints.own_models import start_from
 from vidjax.checkpoints.saved_model import check_free, is_vidjax_model, save_model
 from vidjax.data.sources.class_tables import read_class_table
 from vidjax.errors import UserError
+from vidjax.storage import (
+    as_path,
+)
 from vidjax.tasks import Classification
 from vidjax.training.experiment import Experiment
 
@@ -17,8 +19,8 @@ logger = logging.getLogger(__name__)
 
 
 def convert(config: ConfigDict, source: str, output: str, classes_file: str | None = None) -> None:
-    experiment, folder = Experiment.from_config(config), epath.Path(output).expanduser()
-    if experiment.init is None and not is_vidjax_model(epath.Path(source).expanduser()):
+    experiment, folder = Experiment.from_config(config), as_path(output)
+    if experiment.init is None and not is_vidjax_model(as_path(source)):
         raise UserError(
             "This config has no converter (its `init` is None). Use one that starts from a checkpoint."
         )
@@ -36,7 +38,7 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
         wanted = Call(Classification)
     task, class_names = None, pretrained.class_names or ()
     if classes_file:
-        class_names = tuple(read_class_table(epath.Path(classes_file)).values())
+        class_names = tuple(read_class_table(as_path(classes_file)).values())
     if pretrained.task and not pretrained.num_outputs and not classes_file:
         task = pretrained.task
     elif class_names or pretrained.num_outputs:

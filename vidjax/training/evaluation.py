@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from etils import epath
 
 from vidjax.blueprint import Weights
 from vidjax.data.examples import Example
 from vidjax.errors import MediaError, UserError
-from vidjax.files import write_whole
+from vidjax.storage import (
+    Path,
+    write_whole,
+)
 from vidjax.tasks import Task
 from vidjax.training.hosts import gather_json, gather_rows
 from vidjax.training.scoring import Scorer
@@ -33,7 +35,7 @@ class Evaluation:
         """The main metric for each class that the split has."""
         return self.task.class_scores(self.outputs, _targets(self.task, self.examples))
 
-    def write(self, folder: epath.Path) -> None:
+    def write(self, folder: Path) -> None:
         table = io.StringIO()
         writer = csv.writer(table, lineterminator="\n")
         spans = ("start", "end") if any(example.is_segment for example in self.examples) else ()

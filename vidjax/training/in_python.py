@@ -1,7 +1,6 @@
 """Training from a script or a notebook."""
 
 import logging
-import os
 from collections.abc import Mapping
 
 from ml_collections import ConfigDict
@@ -10,6 +9,7 @@ from vidjax.config import load_config, override
 from vidjax.console import show_messages
 from vidjax.data.location import DataLike
 from vidjax.inference import Model, load
+from vidjax.storage import PathLike
 from vidjax.training import loop
 from vidjax.training.experiment import Experiment
 
@@ -17,7 +17,7 @@ from vidjax.training.experiment import Experiment
 def train(
     config: str | ConfigDict,
     data: DataLike,
-    workdir: str | os.PathLike[str],
+    workdir: PathLike,
     overrides: Mapping[str, object] | None = None,
 ) -> Model:
     """Does what `vidjax train` does, and returns the trained model.

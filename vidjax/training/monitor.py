@@ -4,6 +4,8 @@ import contextlib
 import datetime
 import json
 import logging
+import pathlib
+import tempfile
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,10 +15,11 @@ from rich.progress import TaskID
 
 from vidjax.checkpoints.run import Run
 from vidjax.console import console, progress_bar
-from vidjax.files import write_whole
+from vidjax.storage import BucketPath, write_whole
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_UPLOADS = 30
 _SECONDS_BETWEEN_LINES = 10  # Where there is no terminal for a bar, as in a scheduler's log.
 
 
@@ -34,12 +37,13 @@ class Monitor(contextlib.ExitStack):
         self._peak_speed = peak_speed
         self._board = None
         if writes:
-            write_whole(
-                run.metrics_file, "".join(_line(row) for row in run.metrics() if row["step"] <= start)
-            )
+            self._folder = self._local_folder()
+            self._log = self._folder / run.metrics_file.name
+            write_whole(self._log, "".join(_line(row) for row in run.metrics() if row["step"] <= start))
             self._board = self.enter_context(
-                tensorboardX.SummaryWriter(str(run.path / "tensorboard"), purge_step=start + 1)
+                tensorboardX.SummaryWriter(str(self._folder / "tensorboard"), purge_step=start + 1)
             )
+        self._last_upload = time.perf_counter()
         self._progress = self.enter_context(progress_bar())
         self._bar = self._progress.add_task("train", total=num_steps, completed=start, status="")
         self._window_start, self._window_steps, self._window_wait = time.perf_counter(), 0, 0.0
@@ -85,10 +89,28 @@ class Monitor(contextlib.ExitStack):
     def write(self, step: int, values: dict[str, float]) -> None:
         if self._board is None:
             return
-        with self._run.metrics_file.open("a") as file:
+        with self._log.open("a") as file:
             file.write(_line({"step": step, **values}))
         for name, value in values.items():
             self._board.add_scalar(name, value, step)
+        if time.perf_counter() - self._last_upload > _SECONDS_BETWEEN_UPLOADS:
+            self.flush()
+
+    def flush(self) -> None:
+        """Brings a bucket's log up to date. It must hold every row up to a checkpoint before that counts."""
+        if self._board is not None and isinstance(self._run.path, BucketPath):
+            # From a snapshot: TensorBoard's thread may be appending to its file.
+            for file in [self._log, *self._folder.glob("tensorboard/*")]:
+                write_whole(self._run.path / file.relative_to(self._folder).as_posix(), file.read_bytes())
+        self._last_upload = time.perf_counter()
+
+    def _local_folder(self) -> pathlib.Path:
+        """A bucket's files cannot be appended to, so they are written here and uploaded whole."""
+        if not isinstance(self._run.path, BucketPath):
+            return self._run.path
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="vidjax-"))
+        self.callback(self.flush)
+        return pathlib.Path(folder)
 
 
 def _line(row: dict[str, Any]) -> str:

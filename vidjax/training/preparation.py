@@ -11,7 +11,7 @@ from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.config import CONFIG_MODULE
-from vidjax.data.examples import Example
+from vidjax.data.examples import Example, signatures
 from vidjax.data.location import DataLike
 from vidjax.data.sources import open_dataset
 from vidjax.errors import UserError
@@ -68,7 +68,7 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
         description = Description.from_json(run.read()["model"], experiment.modules())
     else:
         description, pretrained = experiment.starting_point(dataset.class_names)
-        trained_on = () if dataset.has_validation else tuple(example.signature() for example in train)
+        trained_on = () if dataset.has_validation else tuple(signatures(train))
         description = dataclasses.replace(description, trained_on=trained_on)
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])

@@ -4,7 +4,6 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,12 +16,13 @@ from vidjax.data.sources import open_dataset
 from vidjax.data.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
+from vidjax.storage import as_path, staged
 from vidjax.training.experiment import Experiment
 from vidjax.training.step import augmented
 
 
 def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: int, count: int) -> None:
-    path, experiment = Path(output), Experiment.from_config(config)
+    path, experiment = as_path(output), Experiment.from_config(config)
     inputs = experiment.inputs.build()
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif") or min(step, count) < 1:
         raise UserError(
@@ -35,18 +35,13 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
         else _views(inputs, dataset, split, count)
     )
     pixels = pictures.to_pixels(drawn)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix.lower() == ".gif":
-        first, *rest = (pictures.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
-        first.save(
-            path,
-            save_all=True,
-            append_images=rest,
-            loop=0,
-            duration=max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0])),
-        )
-    else:
-        pictures.strips(pixels, captions).save(path)
+    with staged(path) as file:
+        if path.suffix.lower() == ".gif":
+            first, *rest = (pictures.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
+            milliseconds = max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0]))
+            first.save(file, save_all=True, append_images=rest, loop=0, duration=milliseconds)
+        else:
+            pictures.strips(pixels, captions).save(file)
 
 
 def _training_batch(

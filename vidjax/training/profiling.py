@@ -2,15 +2,22 @@
 
 import contextlib
 import logging
+import pathlib
+import tempfile
 
 import jax
-from etils import epath
+
+from vidjax.storage import (
+    BucketPath,
+    Path,
+    upload_folder,
+)
 
 logger = logging.getLogger(__name__)
 
 
 class Profiler(contextlib.ExitStack):
-    def __init__(self, folder: epath.Path, steps: range):
+    def __init__(self, folder: Path, steps: range):
         super().__init__()
         self._folder, self._steps = folder, steps
         self._is_tracing = False
@@ -25,6 +32,14 @@ class Profiler(contextlib.ExitStack):
                     logger.info,
                     f"Wrote a profile to {self._folder}. Open it with XProf, or at ui.perfetto.dev.",
                 )
-                self.enter_context(jax.profiler.trace(str(self._folder)))
+                self.enter_context(jax.profiler.trace(self._local_folder()))
             else:
                 self.close()
+
+    def _local_folder(self) -> str:
+        """The profiler writes only to a disk. For a bucket, closing uploads what it wrote."""
+        if not isinstance(self._folder, BucketPath):
+            return str(self._folder)
+        local = self.enter_context(tempfile.TemporaryDirectory(prefix="vidjax-"))
+        self.callback(upload_folder, pathlib.Path(local), self._folder)
+        return local

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from etils import epath
-
 from vidjax.checkpoints.run import Run
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.examples import Dataset, Example, signatures
 from vidjax.data.names import digest
 from vidjax.errors import UserError
+from vidjax.storage import (
+    absolute,
+    as_path,
+)
 from vidjax.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
@@ -34,12 +36,12 @@ def describe_data(dataset: Dataset, train: Sequence[Example]) -> dict[str, Any]:
     """Enough to tell whether other data is the same training set, perhaps moved."""
     sample = train[:: max(1, len(train) // _NUM_SAMPLED_FILES)]
     return {
-        "location": str(epath.Path(dataset.location).resolve()),
+        "location": str(absolute(as_path(dataset.location))),
         "num_examples": len(train),
         "names": digest(
             json.dumps([dataset.class_names, *((example.name, example.labels) for example in train)])
         ),
-        "sizes": digest("".join(example.signature() for example in sample)),
+        "sizes": digest("".join(signatures(sample))),
     }
 
 

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-from etils import epath
 from ml_collections import ConfigDict
 
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config, override, read_config_file, split_name, with_variants
 from vidjax.data.location import Data
 from vidjax.errors import UserError, suggest
+from vidjax.storage import (
+    as_path,
+)
 from vidjax.training.experiment import Experiment
 from vidjax.training.loop import train
 
@@ -24,7 +26,7 @@ _NUMERIC_DATA_OPTIONS = ("fold", "label_offset")
 
 def train_sweep(name: str, sweep: str, overrides: Mapping[str, object], data: Data, workdir: str) -> None:
     """Trains or continues each run in turn. One that fails does not keep the others from running."""
-    folder, runs = epath.Path(workdir).expanduser(), sweep_runs(name, sweep, overrides, data)
+    folder, runs = as_path(workdir), sweep_runs(name, sweep, overrides, data)
     if Run(folder).exists():
         raise UserError(f"{folder} is a run. A sweep needs a folder of its own: choose a new --workdir.")
     failures: dict[str, str] = {}

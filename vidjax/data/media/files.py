@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import re
 import stat
 from collections.abc import Hashable, Iterator
 from typing import IO
@@ -12,10 +11,9 @@ import av
 from av.container import InputContainer
 
 from vidjax.errors import MediaError, naming
+from vidjax.storage import PathLike, is_url, open_for_reading, path_text, status_of
 
-Source = str | os.PathLike[str] | bytes
-
-_REMOTE_PATH = re.compile(r"(gs|s3|az)://")
+Source = PathLike | bytes
 
 # Formats that hold their own data. Playlists and scripts (hls, concat, sdp) are absent, and so is
 # image2, which expands patterns in file names.
@@ -44,10 +42,7 @@ def reporting(name: str) -> Iterator[None]:
 
 
 def source_name(source: Source) -> str:
-    if isinstance(source, bytes):
-        return "<bytes>"
-    # An epath.Path spells a bucket as a URL only through str().
-    return str(source) if _REMOTE_PATH.match(str(source)) else os.fspath(source)
+    return "<bytes>" if isinstance(source, bytes) else path_text(source)
 
 
 def format_name(container: InputContainer) -> str:
@@ -69,7 +64,7 @@ class MediaFile:
         self._stream: IO[bytes]
         if isinstance(source, bytes):
             self._stream, self.size = io.BytesIO(source), len(source)
-        elif _REMOTE_PATH.match(path := source_name(source)):
+        elif is_url(path := source_name(source)):
             self._open_remote(path)
         else:
             self._open_local(path)
@@ -88,14 +83,12 @@ class MediaFile:
         self.identity = (path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
 
     def _open_remote(self, path: str) -> None:
-        from etils import epath  # Slow to import, and most files are local.
-
-        remote = epath.Path(path)
-        status = remote.stat()
-        if status.is_directory:
+        status = status_of(path)
+        if status.is_folder:
             raise Unreadable("not a regular file")
-        self._stream, self.size = remote.open("rb"), status.length
-        self.identity = (path, status.length, status.mtime)
+        self._stream = open_for_reading(path, size=status.size)
+        self.size = status.size
+        self.identity = (path, status)
 
     def read_at(self, position: int, size: int) -> bytes:
         """Up to `size` bytes; fewer at the end of the file."""

@@ -4,8 +4,6 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
-from etils import epath
-
 from vidjax.data.examples import Dataset
 from vidjax.data.kinds import Kind, suffix_of
 from vidjax.data.location import Data
@@ -17,6 +15,10 @@ from vidjax.data.sources.tables import Table, read_table
 from vidjax.data.sources.text import NotAnnotationsError
 from vidjax.data.sources.walking import names_in
 from vidjax.errors import UserError, listing
+from vidjax.storage import (
+    Path,
+    as_path,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ _PARTNERS = {
 _MAX_CANDIDATES = 20  # A folder with more text files than this has one for each video.
 
 
-def find_annotations(folder: epath.Path, data: Data, kind: Kind | None) -> list[epath.Path]:
+def find_annotations(folder: Path, data: Data, kind: Kind | None) -> list[Path]:
     """The files that describe a folder's media, or none if its subfolders should."""
     names = names_in(folder)
     inner = [
@@ -80,7 +82,7 @@ def find_annotations(folder: epath.Path, data: Data, kind: Kind | None) -> list[
     return []
 
 
-def read_annotations(files: Sequence[epath.Path], data: Data, kind: Kind | None) -> Dataset:
+def read_annotations(files: Sequence[Path], data: Data, kind: Kind | None) -> Dataset:
     """Reads `files`, and with a training file the validation and test files named like it."""
     files = list(dict.fromkeys([*files, *(partner for file in files for partner in _partners(file))]))
     media = {
@@ -101,7 +103,7 @@ def read_annotations(files: Sequence[epath.Path], data: Data, kind: Kind | None)
     return assemble(files[0], rows, table, data.label_offset, missing)
 
 
-def _read(file: epath.Path, media: MediaFiles, data: Data) -> native.Annotations:
+def _read(file: Path, media: MediaFiles, data: Data) -> native.Annotations:
     if native.UCF_FILE.fullmatch(file.name):
         return native.ucf101(file, media, data)
     if native.HMDB_FILE.fullmatch(file.name):
@@ -126,7 +128,7 @@ def _native_reader(
     return next((reader for needed, reader in _NATIVE_TABLES.items() if needed <= set(columns)), None)
 
 
-def _partners(file: epath.Path) -> Iterator[epath.Path]:
+def _partners(file: Path) -> Iterator[Path]:
     if split_in(file.name) == "train" and not native.UCF_FILE.fullmatch(file.name):
         for name in names_in(file.parent):
             if split_in(name) in ("val", "test") and (
@@ -135,7 +137,7 @@ def _partners(file: epath.Path) -> Iterator[epath.Path]:
                 yield file.with_name(name)
 
 
-def _is_labelled(file: epath.Path, data: Data, kind: Kind | None) -> bool:
+def _is_labelled(file: Path, data: Data, kind: Kind | None) -> bool:
     """A file that is annotations but has a fault raises, rather than being passed over."""
     try:
         media = MediaFiles(file.parent, data, kind)
@@ -149,7 +151,7 @@ def _is_labelled(file: epath.Path, data: Data, kind: Kind | None) -> bool:
 def _with_existing_media(rows: list[Row], media: MediaFiles) -> list[Row]:
     """Catches a wrong root from a sample: asking after every file would take minutes on a network drive."""
     sample = [row for row in rows[:: max(1, len(rows) // 30)] if row.split != "test"]
-    if sample and not any(epath.Path(row.example.path).exists() for row in sample):
+    if sample and not any(as_path(row.example.path).exists() for row in sample):
         raise UserError(
             f"{sample[0].where}: {sample[0].example.path} does not exist, nor does any other file that was "
             f"tried. Paths are taken from {media.root}; give another folder as --data-root."

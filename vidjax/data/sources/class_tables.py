@@ -6,14 +6,15 @@ import unicodedata
 from collections import Counter
 from typing import Any
 
-from etils import epath
-
 from vidjax.data.sources.tables import read_table
 from vidjax.data.sources.text import numbered_lines, read_text
 from vidjax.errors import UserError
+from vidjax.storage import (
+    Path,
+)
 
 
-def read_class_table(path: epath.Path) -> dict[int, str]:
+def read_class_table(path: Path) -> dict[int, str]:
     """Names by number, in rising order: from one name a line, from `3 name` lines, or from JSON."""
     pairs = _from_json(path) if path.suffix.lower() == ".json" else _from_lines(path)
     pairs = [(number, unicodedata.normalize("NFC", name)) for number, name in pairs]
@@ -26,14 +27,14 @@ def read_class_table(path: epath.Path) -> dict[int, str]:
     return dict(sorted(pairs))
 
 
-def read_json(path: epath.Path) -> Any:
+def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}:{error.lineno}: not valid JSON ({error.msg}).") from error
 
 
-def _from_lines(path: epath.Path) -> list[tuple[int, str]]:
+def _from_lines(path: Path) -> list[tuple[int, str]]:
     lines = [line for _, line in numbered_lines(path)]
     if lines and re.fullmatch(r"(id|index)[,;\t ]+(name|label|class)", lines[0], re.IGNORECASE):
         lines = lines[1:]
@@ -45,7 +46,7 @@ def _from_lines(path: epath.Path) -> list[tuple[int, str]]:
     )
 
 
-def _from_json(path: epath.Path) -> list[tuple[int, str]]:
+def _from_json(path: Path) -> list[tuple[int, str]]:
     content = read_json(path)
     if isinstance(content, list):
         return list(enumerate(map(str, content)))
@@ -57,7 +58,7 @@ def _from_json(path: epath.Path) -> list[tuple[int, str]]:
     raise UserError(f"{path} must be a list of class names, or an object that pairs names with numbers.")
 
 
-def numbered_rows(path: epath.Path, number_column: str, *columns: str) -> dict[int, dict[str, str]]:
+def numbered_rows(path: Path, number_column: str, *columns: str) -> dict[int, dict[str, str]]:
     """The rows of a class file by their numbers, or nothing if the file is absent."""
     if not path.exists():
         return {}

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from etils import epath
 from google.protobuf.message import DecodeError
 
 from vidjax.data.examples import Dataset, Example
@@ -19,6 +18,9 @@ from vidjax.data.sources.tfrecords import Record, index_records, is_tfrecord, pr
 from vidjax.data.sources.walking import names_in
 from vidjax.data.storage import Footage
 from vidjax.errors import MediaError, UserError
+from vidjax.storage import (
+    Path,
+)
 
 _SHARD = re.compile(r"(.*)-\d{5,}-of-(\d{5,})(.*)")
 _FRAMES, _SOUND, _INDEX, _TEXT = (
@@ -57,7 +59,7 @@ class DmvrRecord(Record):
         return protos().SequenceExample.FromString(self.data(path))
 
 
-def find_records(path: epath.Path) -> list[epath.Path]:
+def find_records(path: Path) -> list[Path]:
     """The files of `name@N`, a wildcard pattern, a file or a folder. Training's bring the other splits'."""
     if path.is_dir():
         named = [path / name for name in names_in(path) if re.search(r"\.tfrec|-of-\d{5}", name)]
@@ -88,7 +90,7 @@ def find_records(path: epath.Path) -> list[epath.Path]:
     return [path.parent / name for name in dict.fromkeys(names + others)]
 
 
-def read_records(files: Sequence[epath.Path], data: Data) -> Dataset:
+def read_records(files: Sequence[Path], data: Data) -> Dataset:
     """Labels are read as text where there is any: DMVR's writer numbers classes anew on each run."""
     if data.label_column not in (None, _INDEX, _TEXT):
         raise UserError(f"For DMVR records, --data-label-column is {_INDEX} or {_TEXT}.")

@@ -3,8 +3,6 @@
 import logging
 from collections import Counter
 
-from etils import epath
-
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.kinds import ANY_SUFFIX, READABLE, SUFFIXES, Kind, suffix_of
 from vidjax.data.location import Data
@@ -13,11 +11,14 @@ from vidjax.data.sources.masked_folders import is_in_mask_folder
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.walking import Parts, join, walk
 from vidjax.errors import UserError, listing
+from vidjax.storage import (
+    Path,
+)
 
 logger = logging.getLogger(__name__)
 
 
-def find_files(folder: epath.Path, kind: Kind) -> list[str]:
+def find_files(folder: Path, kind: Kind) -> list[str]:
     """The examples at any depth below `folder`, in a fixed order, for predicting."""
     files, found = _media_below(folder, kind)
     if kind == "masked_image":
@@ -28,7 +29,7 @@ def find_files(folder: epath.Path, kind: Kind) -> list[str]:
     return [join(folder, *parts) for parts in files]
 
 
-def read_folders(root: epath.Path, data: Data, kind: Kind | None) -> Dataset:
+def read_folders(root: Path, data: Data, kind: Kind | None) -> Dataset:
     files, found = _media_below(root, "image" if data.format in ("images", "frames") else kind)
     # ModelNet puts the split below the class. From here on, those two are exchanged.
     is_split_inside = (
@@ -73,7 +74,7 @@ def _frame_folders(pictures: list[Parts]) -> list[Parts]:
     return list(dict.fromkeys(parts[:-1] for parts in pictures))
 
 
-def _split_folders(root: epath.Path, files: list[Parts]) -> dict[str, str]:
+def _split_folders(root: Path, files: list[Parts]) -> dict[str, str]:
     """Maps folder names to splits. A folder "train" that holds only files is a class, as of vehicles."""
     tops = {parts[0] for parts in files if len(parts) > 1}
     named = {top: split_name(top) for top in sorted(tops) if split_name(top) in SPLIT_SPELLINGS}
@@ -88,7 +89,7 @@ def _split_folders(root: epath.Path, files: list[Parts]) -> dict[str, str]:
     return named
 
 
-def _media_below(root: epath.Path, kind: Kind | None) -> tuple[list[Parts], Kind]:
+def _media_below(root: Path, kind: Kind | None) -> tuple[list[Parts], Kind]:
     """The files of the best kind that fills most folders, so neither thumbnails nor a stray GIF decide."""
     files = list(walk(root))
     # A text file is a cloud only if that is asked for, and nothing else here is one.

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from etils import epath
-
 from vidjax.data.examples import MEDIA_FILE, Example
 from vidjax.data.kinds import ANY_SUFFIX, suffix_of
 from vidjax.data.location import Data
@@ -17,6 +15,10 @@ from vidjax.data.sources.tables import Table, column_name, parse_seconds, parse_
 from vidjax.data.sources.text import NotAnnotationsError, numbered_lines, read_text
 from vidjax.data.storage import FrameFolder
 from vidjax.errors import UserError, listing, suggest
+from vidjax.storage import (
+    Path,
+    as_path,
+)
 
 # The names that each column goes by. Of several in one table, the first here wins.
 _PATH = (
@@ -103,13 +105,13 @@ def table_rows(table: Table, split: str, media: MediaFiles, data: Data) -> Itera
         yield Row(where, own_split, Example(media.resolve(cells[path]), labels, begins, ends))
 
 
-def list_rows(path: epath.Path, split: str, media: MediaFiles, data: Data) -> Iterator[Row]:
+def list_rows(path: Path, split: str, media: MediaFiles, data: Data) -> Iterator[Row]:
     """A file with no header. Each line has a path, then nothing, a label, or what `data.format` says."""
     lines = _list_cells(path)
 
     def is_example(cells: list[str]) -> bool:
         return suffix_of(cells[0]) in ANY_SUFFIX or (
-            bool(cells[0]) and epath.Path(media.resolve(cells[0])).is_dir()
+            bool(cells[0]) and as_path(media.resolve(cells[0])).is_dir()
         )
 
     first = next((index for index, (_, cells) in enumerate(lines[:30]) if is_example(cells)), None)
@@ -151,7 +153,7 @@ def list_rows(path: epath.Path, split: str, media: MediaFiles, data: Data) -> It
         yield Row(where, split, Example(media.resolve(file), labels, storage=storage))
 
 
-def _list_cells(path: epath.Path) -> list[tuple[str, list[str]]]:
+def _list_cells(path: Path) -> list[tuple[str, list[str]]]:
     """Splits at a delimiter if one follows the paths, and otherwise at the spaces after them."""
     lines = [(where, line) for where, line in numbered_lines(path) if not re.match(r"#( |$)", line)]
     sample = [line for _, line in lines[:30]]

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from etils import epath
 
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.kinds import SUFFIXES, suffix_of
@@ -18,6 +17,10 @@ from vidjax.data.sources.class_tables import numbered_rows, read_class_table
 from vidjax.data.sources.walking import Parts, join, names_in, walk
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError, listing
+from vidjax.storage import (
+    Path,
+    as_path,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +44,7 @@ def is_in_mask_folder(parts: Parts) -> bool:
 
 
 def has_masks(data: Data) -> bool:
-    root = epath.Path(data.location).expanduser()
+    root = as_path(data.location)
     if data.format or data.location.startswith("tfds:") or not root.is_dir():
         return False
     splits = [root / name for name in names_in(root) if split_name(name) in SPLIT_SPELLINGS]
@@ -51,7 +54,7 @@ def has_masks(data: Data) -> bool:
 
 def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
     """With `verify`, a mask that does not fit its picture or the classes is an error now, not in mid-run."""
-    root = epath.Path(data.location).expanduser()
+    root = as_path(data.location)
     pictures, masks = _find(root) if root.is_dir() else ({}, {})
     if not (pictures and masks):
         problem = (
@@ -107,7 +110,7 @@ def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
     return Dataset(str(root), dict(splits), names)
 
 
-def _find(root: epath.Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str], str]]:
+def _find(root: Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str], str]]:
     """The paths of the pictures and of the masks, by split and name."""
     found: tuple[dict[tuple[str, str], str], ...] = ({}, {})
     for parts in walk(root):
@@ -124,11 +127,11 @@ def _find(root: epath.Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str,
     return found[0], found[1]
 
 
-def _class_names(root: epath.Path, data: Data, masks: dict[tuple[str, str], str]) -> tuple[str, ...] | None:
+def _class_names(root: Path, data: Data, masks: dict[tuple[str, str], str]) -> tuple[str, ...] | None:
     """The name of each mask value from 0. One that the table leaves out is unlabelled."""
     present = {name.lower(): root / name for name in names_in(root)}
     path = (
-        epath.Path(data.classes).expanduser()
+        as_path(data.classes)
         if data.classes
         else next((present[name] for name in _CLASS_FILES if name in present), None)
     )
@@ -145,7 +148,7 @@ def _class_names(root: epath.Path, data: Data, masks: dict[tuple[str, str], str]
     )
 
 
-def _read_object_info(path: epath.Path) -> dict[int, str]:
+def _read_object_info(path: Path) -> dict[int, str]:
     """ADE20K's table."""
     rows = numbered_rows(path, "idx", "name")
     names = [row["name"] for row in rows.values()]

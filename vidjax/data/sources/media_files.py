@@ -5,19 +5,22 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from etils import epath
-
 from vidjax.data.kinds import READABLE, SUFFIXES, Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.sources.walking import Parts, join, walk
 from vidjax.errors import UserError
+from vidjax.storage import (
+    Path,
+    absolute,
+    as_path,
+)
 
 
 class MediaFiles:
     """The media of the annotation files in `folder`: below it, unless `data.root` says otherwise."""
 
-    def __init__(self, folder: epath.Path, data: Data, kind: Kind | None):
-        self.root = epath.Path(data.root).expanduser() if data.root else folder
+    def __init__(self, folder: Path, data: Data, kind: Kind | None):
+        self.root = as_path(data.root) if data.root else folder
         if not self.root.is_dir():
             raise UserError(f"--data-root {self.root} is not a folder.")
         self._prefix = str(self.root)
@@ -53,7 +56,7 @@ class MediaFiles:
     @functools.cached_property
     def _listing(self) -> tuple[str, dict[str, list[Parts]]]:
         """Official downloads put annotations and videos side by side, so the parent is tried too."""
-        for root in (self.root,) if self._is_given else (self.root, self.root.resolve().parent):
+        for root in (self.root,) if self._is_given else (self.root, absolute(self.root).parent):
             files = list(walk(root))
             for kind in READABLE[self._kind]:
                 media = [parts for parts in files if suffix_of(parts[-1]) in SUFFIXES[kind]]

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from etils import epath
 
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.kinds import Kind, suffix_of
@@ -18,6 +17,11 @@ from vidjax.data.sources.text import numbered_lines
 from vidjax.data.sources.walking import join, names_in
 from vidjax.data.storage import Storage
 from vidjax.errors import MediaError, UserError
+from vidjax.storage import (
+    Path,
+    open_for_reading,
+    status_of,
+)
 
 _HDF5 = (".h5", ".hdf5")
 
@@ -38,10 +42,10 @@ class Hdf5Row(Storage):
         yield self.points(path).tobytes()
 
     def signature(self, path: str, name: str) -> str:
-        return digest(f"{name}:{epath.Path(self.file).stat().length}")
+        return digest(f"{name}:{status_of(self.file).size}")
 
 
-def read_modelnet(path: epath.Path, data: Data) -> Dataset | None:
+def read_modelnet(path: Path, data: Data) -> Dataset | None:
     """None if `path` is in neither layout."""
     folder = path if path.is_dir() else path.parent
     names = names_in(folder)
@@ -61,7 +65,7 @@ def read_modelnet(path: epath.Path, data: Data) -> Dataset | None:
     return assemble(path, rows, table, data.label_offset)
 
 
-def _hdf5_rows(folder: epath.Path, names: list[str]) -> Iterator[Row]:
+def _hdf5_rows(folder: Path, names: list[str]) -> Iterator[Row]:
     for name in names:
         file = join(folder, name)
         with _open(file) as arrays:
@@ -80,7 +84,7 @@ def _hdf5_rows(folder: epath.Path, names: list[str]) -> Iterator[Row]:
             )
 
 
-def _text_rows(folder: epath.Path, lists: list[str]) -> Iterator[Row]:
+def _text_rows(folder: Path, lists: list[str]) -> Iterator[Row]:
     for name in lists:
         for where, identifier in numbered_lines(folder / name):
             label = identifier.rpartition("_")[0]  # As in tv_stand_0007.
@@ -96,7 +100,7 @@ def _open(file: str) -> Iterator[Any]:
     import h5py
 
     try:
-        with epath.Path(file).open("rb") as stream, h5py.File(stream) as arrays:
+        with open_for_reading(file, read_ahead=2**16) as stream, h5py.File(stream) as arrays:
             yield arrays
     except OSError as error:
         raise MediaError(f"{file}: not a readable HDF5 file ({error})") from error

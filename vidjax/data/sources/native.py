@@ -7,8 +7,6 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from etils import epath
-
 from vidjax.data.examples import Example
 from vidjax.data.location import Data
 from vidjax.data.sources.class_tables import numbered_rows, read_class_table, read_json
@@ -18,6 +16,9 @@ from vidjax.data.sources.tables import Table, parse_span, parse_split
 from vidjax.data.sources.text import NotAnnotationsError, numbered_lines
 from vidjax.data.sources.walking import names_in
 from vidjax.errors import UserError
+from vidjax.storage import (
+    Path,
+)
 
 Annotations = tuple[Iterator[Row], ClassTable | None]
 
@@ -142,7 +143,7 @@ def epic_kitchens(table: Table, split: str, media: MediaFiles, data: Data) -> An
     ) or None
 
 
-def something_something(path: epath.Path, split: str, media: MediaFiles) -> Annotations:
+def something_something(path: Path, split: str, media: MediaFiles) -> Annotations:
     entries = read_json(path)
     if not isinstance(entries, list) or not all(
         isinstance(entry, dict) and "id" in entry for entry in entries
@@ -172,7 +173,7 @@ def something_something(path: epath.Path, split: str, media: MediaFiles) -> Anno
     return rows(), table
 
 
-def ucf101(path: epath.Path, media: MediaFiles, data: Data) -> Annotations:
+def ucf101(path: Path, media: MediaFiles, data: Data) -> Annotations:
     """The class is the folder in each row, since the test lists have no label."""
     match = UCF_FILE.fullmatch(path.name)
     assert match is not None
@@ -190,7 +191,7 @@ def ucf101(path: epath.Path, media: MediaFiles, data: Data) -> Annotations:
     return rows(), table
 
 
-def hmdb51(path: epath.Path, media: MediaFiles, data: Data) -> Annotations:
+def hmdb51(path: Path, media: MediaFiles, data: Data) -> Annotations:
     """One list for each class and fold. Its numbers are not labels: 1 trains, 2 tests and 0 is unused."""
     named = HMDB_FILE.fullmatch(path.name)
     assert named is not None

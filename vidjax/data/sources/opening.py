@@ -2,9 +2,6 @@
 
 import dataclasses
 import logging
-import os
-
-from etils import epath
 
 from vidjax.data.examples import Dataset
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
@@ -12,6 +9,10 @@ from vidjax.data.location import Data, DataLike
 from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, tfds
 from vidjax.data.sources.folders import read_folders
 from vidjax.errors import UserError
+from vidjax.storage import (
+    as_path,
+    path_text,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def open_dataset(data: DataLike, kind: Kind | None) -> Dataset:
     """`kind` is the media that the model takes, or None for whatever the data holds."""
     if isinstance(data, Dataset):
         return data
-    data = data if isinstance(data, Data) else Data(os.fspath(data))
+    data = data if isinstance(data, Data) else Data(path_text(data))
     dataset = _read(data, kind)
     return dataclasses.replace(dataset, location=data.location)
 
@@ -30,7 +31,7 @@ def _read(data: Data, kind: Kind | None) -> Dataset:
         return masked_folders.read_masked_folders(data, verify=kind is not None)
     if data.location.startswith("tfds:"):
         return tfds.read_tfds(data, kind)
-    path = epath.Path(data.location).expanduser()
+    path = as_path(data.location)
     if prepared.is_prepared(path):
         return prepared.read_prepared(path)
     if tfds.is_builder_directory(path):

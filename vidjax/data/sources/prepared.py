@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
-from etils import epath
 
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.storage import Footage, Storage
 from vidjax.errors import MediaError, UserError, listing
-from vidjax.records import read_record
+from vidjax.storage import (
+    Path,
+)
+from vidjax.storage.records import read_record
 
 FORMAT, VERSION = "vidjax prepared dataset", 1
 # The second exists while the dataset is being written, and the first once it is whole.
@@ -22,6 +24,9 @@ class Broken(Storage):
 
     message: str
     source_signature: str
+
+    def is_remote(self, path: str) -> bool:
+        return False
 
     def footage(self, path: str, fps: float) -> Footage:
         raise MediaError(self.message)
@@ -36,11 +41,11 @@ class Broken(Storage):
         return self.source_signature
 
 
-def is_prepared(path: epath.Path) -> bool:
+def is_prepared(path: Path) -> bool:
     return path.is_dir() and ((path / RECORD_FILE).exists() or (path / PLAN_FILE).exists())
 
 
-def read_prepared(folder: epath.Path) -> Dataset:
+def read_prepared(folder: Path) -> Dataset:
     from vidjax.data.packed import Packed
 
     if not (folder / RECORD_FILE).exists():
@@ -55,13 +60,17 @@ def read_prepared(folder: epath.Path) -> Dataset:
     missing = list(record["missing"])
     for shard in record["shards"]:
         file = str(folder / shard["file"])
+        begin = 0
         for entry in shard["examples"]:
             if "broken" in entry and shard["split"] == "train":
                 missing.append(entry["path"])
                 continue
-            storage = (
-                Broken(**entry["broken"]) if "broken" in entry else Packed(shard=file, **entry["packed"])
-            )
+            storage: Storage
+            if "broken" in entry:
+                storage = Broken(**entry["broken"])
+            else:
+                storage = Packed(shard=file, begin=begin, **entry["packed"])
+                begin = storage.end
             splits.setdefault(shard["split"], []).append(
                 Example(entry["path"], tuple(entry["labels"]), entry["start"], entry["end"], storage)
             )

@@ -8,13 +8,14 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from etils import epath
-
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, natural_order
 from vidjax.data.sources.class_tables import read_class_table
 from vidjax.errors import UserError, listing, suggest
+from vidjax.storage import (
+    as_path,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Row(NamedTuple):
 
 
 def class_table(data: Data) -> ClassTable | None:
-    return read_class_table(epath.Path(data.classes).expanduser()) if data.classes else None
+    return read_class_table(as_path(data.classes)) if data.classes else None
 
 
 def assemble(

@@ -10,11 +10,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from etils import epath
-
 from vidjax.data.names import SPLIT_SPELLINGS, split_name
 from vidjax.data.sources.text import numbered_lines, read_text
 from vidjax.errors import UserError
+from vidjax.storage import (
+    Path,
+)
 
 # The file and line, and the stripped cells by column. JSON and Parquet cells can also be numbers or lists.
 Record = tuple[str, dict[str, Any]]
@@ -25,7 +26,7 @@ _MAX_TITLE_ROWS = 30
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    path: epath.Path
+    path: Path
     columns: list[str]
     records: Iterator[Record]
 
@@ -35,7 +36,7 @@ def column_name(text: str) -> str:
     return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
 
 
-def read_table(path: epath.Path, is_header: Callable[[list[str]], bool]) -> Table | None:
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
     """The table whose header `is_header` accepts, below any title rows. None if there is no such row."""
     if path.suffix.lower() in (".jsonl", ".ndjson", ".parquet"):
         records = [
@@ -63,7 +64,7 @@ def read_table(path: epath.Path, is_header: Callable[[list[str]], bool]) -> Tabl
     return max(found, key=lambda table: len(table.columns), default=None)
 
 
-def split_rows(path: epath.Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+def split_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     """(file and line, stripped cells) for each row that is not blank."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     name, line = str(path), 1
@@ -102,7 +103,7 @@ def _records(columns: list[str], rows: Iterator[tuple[str, list[str]]]) -> Itera
             )  # Files that were joined repeat their header.
 
 
-def _objects(path: epath.Path) -> Iterator[Record]:
+def _objects(path: Path) -> Iterator[Record]:
     if path.suffix.lower() == ".parquet":
         import pyarrow
         import pyarrow.parquet

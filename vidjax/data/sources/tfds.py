@@ -3,11 +3,13 @@
 import dataclasses
 import functools
 import os
+import pathlib
+import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from etils import epath
 
 from vidjax.data.examples import Dataset, Example
 from vidjax.data.kinds import READABLE, Kind
@@ -17,6 +19,13 @@ from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.tfrecords import Record, index_records, protos
 from vidjax.data.storage import Footage
 from vidjax.errors import MediaError, UserError, listing, suggest
+from vidjax.storage import (
+    BucketPath,
+    Path,
+    as_path,
+    download_folder,
+    statuses_of,
+)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -68,7 +77,7 @@ class TfdsRecord(Record):
         return protos().Example.FromString(self.data(path)).features.feature[self.feature]
 
 
-def is_builder_directory(path: epath.Path) -> bool:
+def is_builder_directory(path: Path) -> bool:
     return path.is_dir() and (path / "dataset_info.json").exists() and (path / "features.json").exists()
 
 
@@ -79,7 +88,7 @@ def read_tfds(data: Data, kind: Kind | None) -> Dataset:
     import_tensorflow()
     import tensorflow_datasets as tfds
 
-    info = _open_builder(tfds, data).info
+    info, shards = _read_metadata(tfds, data)
     if info.file_format not in (None, tfds.core.FileFormat.TFRECORD, tfds.core.FileFormat.ARRAY_RECORD):
         raise UserError(
             f"{data.location} is stored as {info.file_format.value}. Prepare it as tfrecord or array_record."
@@ -98,9 +107,9 @@ def read_tfds(data: Data, kind: Kind | None) -> Dataset:
         ]
 
     def rows() -> Iterator[Row]:
-        for split, about in info.splits.items():
-            files = list(about.filepaths)
-            if absent := [file for file in files if not file.exists()]:
+        for split, files in shards.items():
+            present = statuses_of([str(file) for file in files])
+            if absent := [file for file in files if str(file) not in present]:
                 raise UserError(f"{data.location} is incomplete: {listing(absent, 2)} is missing.")
             for file, index in zip(files, index_records(files, f"tfds:{label}", labels), strict=True):
                 for number, (offset, length, found) in enumerate(index):
@@ -114,12 +123,37 @@ def read_tfds(data: Data, kind: Kind | None) -> Dataset:
     return assemble(data.location, rows(), class_table(data) or dict(enumerate(names)), data.label_offset)
 
 
-def _open_builder(tfds: Any, data: Data) -> Any:
+def _read_metadata(tfds: Any, data: Data) -> tuple[Any, dict[str, list[Path]]]:
+    """The `DatasetInfo`, and each split's files. For a bucket, TFDS is shown a local copy of the metadata."""
     name = data.location.removeprefix("tfds:")
-    if is_builder_directory(folder := epath.Path(name).expanduser()):
-        return tfds.builder_from_directory(folder)
+    is_folder = is_builder_directory(as_path(name))
+    data_dir = data.root or os.environ.get("TFDS_DATA_DIR")
+    root = name if is_folder else data_dir
+    with tempfile.TemporaryDirectory(prefix="vidjax-") as copy:
+        local_root = root
+        if root and isinstance(bucket := as_path(root), BucketPath):
+            local_root = copy
+            below = "" if is_folder else re.split("[/:]", name)[0]  # A data_dir holds other datasets too.
+            _copy_metadata(bucket / below if below else bucket, pathlib.Path(copy, below))
+        if is_folder:
+            info = tfds.builder_from_directory(as_path(str(local_root))).info
+        else:
+            info = _find_builder(tfds, name, local_root, data).info
+        shards = {
+            split: [as_path(str(file).replace(copy, str(root), 1)) for file in about.filepaths]
+            for split, about in info.splits.items()
+        }
+    return info, shards
+
+
+def _copy_metadata(source: BucketPath, target: pathlib.Path) -> None:
+    names = [name for name in source.files_below() if name.endswith((".json", ".txt"))]
+    download_folder(source, target, names)
+
+
+def _find_builder(tfds: Any, name: str, data_dir: str | None, data: Data) -> Any:
     try:
-        return tfds.core.read_only_builder.builder_from_files(name, data_dir=data.root)
+        return tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
         place = data.root or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
         raise UserError(

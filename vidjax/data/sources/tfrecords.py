@@ -4,20 +4,29 @@ import contextlib
 import dataclasses
 import functools
 import json
-import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import google_crc32c
-from etils import epath
 
 from vidjax.console import progress_bar
 from vidjax.data.names import digest
 from vidjax.data.storage import Storage
 from vidjax.errors import MediaError, UserError, naming
-from vidjax.files import cache_folder, write_whole
+from vidjax.storage import (
+    Path,
+    absolute,
+    as_path,
+    cache_folder,
+    is_url,
+    local_copy,
+    open_for_reading,
+    read_range,
+    status_of,
+    write_whole,
+)
 
 _HEADER = struct.Struct(
     "<QI"
@@ -35,13 +44,19 @@ class Record(Storage):
     file: str
     offset: int
     length: int
+    preloaded: bytes | None = dataclasses.field(default=None, kw_only=True, repr=False, compare=False)
+
+    def is_remote(self, path: str) -> bool:
+        return is_url(self.file) and not _is_array_record(self.file)
+
+    def preload(self, path: str) -> "Record":
+        return dataclasses.replace(self, preloaded=self._stored_bytes(path))
 
     def data(self, path: str) -> bytes:
-        if ".array_record" in self.file.rpartition("/")[2]:  # There `offset` counts records.
+        if _is_array_record(self.file):  # There `offset` counts records.
             return _array_record(self.file).read([self.offset])[0]
-        with naming(path), epath.Path(self.file).open("rb") as file:
-            file.seek(self.offset)
-            data, checksum = file.read(self.length), file.read(4)
+        stored = self._stored_bytes(path) if self.preloaded is None else self.preloaded
+        data, checksum = stored[: self.length], stored[self.length :]
         if checksum != struct.pack("<I", _masked_checksum(data)):
             raise MediaError(f"{path}: the record is damaged: its checksum is wrong")
         return data
@@ -52,6 +67,11 @@ class Record(Storage):
     def signature(self, path: str, name: str) -> str:
         return digest(f"{name}:{self.length}")
 
+    def _stored_bytes(self, path: str) -> bytes:
+        """The data, and then its checksum."""
+        with naming(path):
+            return read_range(self.file, self.offset, self.length + 4)
+
 
 def protos() -> Any:
     """`Example` and `SequenceExample`, from a copy that does not import TensorFlow."""
@@ -60,15 +80,12 @@ def protos() -> Any:
     return tf_example_generated_pb2
 
 
-def is_tfrecord(path: epath.Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return _length(file.read(_HEADER.size)) is not None
+def is_tfrecord(path: Path) -> bool:
+    return path.is_file() and _length(read_range(path, 0, _HEADER.size)) is not None
 
 
 def index_records(
-    files: Sequence[epath.Path], purpose: str, summarise: Callable[[Callable[[int], bytes], int], Any]
+    files: Sequence[Path], purpose: str, summarise: Callable[[Callable[[int], bytes], int], Any]
 ) -> list[Index]:
     """Indexes the files in parallel.
 
@@ -76,20 +93,18 @@ def index_records(
     names what it extracts, so that an index cached for another purpose is not used.
     """
 
-    def load(path: epath.Path) -> Index:
-        status = path.stat()
-        changed = status.mtime if "://" in str(path) else os.stat(path).st_mtime_ns  # noqa: PTH116
+    def load(path: Path) -> Index:
+        status = status_of(path)
         cached = (
             cache_folder()
             / "indexes"
-            / f"{digest(f'{_INDEX_VERSION}:{purpose}:{path.resolve()}:{status.length}:{changed}')}.json"
+            / f"{digest(f'{_INDEX_VERSION}:{purpose}:{absolute(path)}:{status.size}:{status.version}')}.json"
         )
         with contextlib.suppress(OSError, ValueError):
             return json.loads(cached.read_bytes())
-        index = list(_scan(path, status.length, summarise))
+        index = list(_scan(path, status.size, summarise))
         with contextlib.suppress(OSError):  # A read-only home costs only time.
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(epath.Path(cached), json.dumps(index))
+            write_whole(cached, json.dumps(index))
         return index
 
     with ThreadPoolExecutor(16) as pool, progress_bar() as progress:
@@ -98,15 +113,15 @@ def index_records(
 
 
 def _scan(
-    path: epath.Path, size: int, summarise: Callable[[Callable[[int], bytes], int], Any]
+    path: Path, size: int, summarise: Callable[[Callable[[int], bytes], int], Any]
 ) -> Iterator[tuple[int, int, Any]]:
-    if ".array_record" in path.name:
+    if _is_array_record(path.name):
         reader = _array_record(str(path))
         for number in range(reader.num_records()):
             data = reader.read([number])[0]
             yield number, len(data), summarise(lambda count, data=data: data[:count], len(data))  # type: ignore[misc]
         return
-    with path.open("rb") as file:
+    with open_for_reading(path, size=size, read_ahead=2**14) as file:
         position = 0
         while position < size:
             length = _length(_read_at(file, position, _HEADER.size))
@@ -137,7 +152,12 @@ def _masked_checksum(data: bytes) -> int:
     return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+def _is_array_record(file: str) -> bool:
+    return ".array_record" in file.rpartition("/")[2]
+
+
 def _array_record(file: str) -> Any:
+    """Its reader takes only a path, so a file in a bucket is copied to the cache."""
     from array_record.python.array_record_module import ArrayRecordReader
 
-    return ArrayRecordReader(file, options="readahead_buffer_size:0")
+    return ArrayRecordReader(str(local_copy(as_path(file))), options="readahead_buffer_size:0")

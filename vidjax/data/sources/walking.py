@@ -3,17 +3,22 @@
 import os
 from collections.abc import Iterator
 
-from etils import epath
-
 from vidjax.data.kinds import ANY_SUFFIX, suffix_of
 from vidjax.data.names import is_clutter, natural_order
+from vidjax.storage import (
+    BucketPath,
+    Path,
+)
 
 Parts = tuple[str, ...]
 
 
-def walk(folder: epath.Path, ancestors: frozenset[str] = frozenset()) -> Iterator[Parts]:
+def walk(folder: Path, ancestors: frozenset[str] = frozenset()) -> Iterator[Parts]:
     """Relative paths in a fixed order. It follows links, except one that leads back to a folder above it."""
-    real = os.path.realpath(folder)  # epath's `resolve` leaves links as they are.
+    if isinstance(folder, BucketPath):
+        yield from _walk_bucket(folder)
+        return
+    real = os.path.realpath(folder)
     if real in ancestors:
         return
     names = names_in(folder)
@@ -28,12 +33,19 @@ def walk(folder: epath.Path, ancestors: frozenset[str] = frozenset()) -> Iterato
             yield (name,)
 
 
-def names_in(folder: epath.Path) -> list[str]:
-    names = (child.name for child in folder.iterdir()) if "://" in str(folder) else os.listdir(folder)  # noqa: PTH208
+def _walk_bucket(folder: BucketPath) -> list[Parts]:
+    """The same files in the same order, from one listing of all depths."""
+    files = (tuple(name.split("/")) for name in folder.files_below())
+    visible = (parts for parts in files if not any(map(is_clutter, parts)))
+    return sorted(visible, key=lambda parts: [natural_order(part) for part in parts])
+
+
+def names_in(folder: Path) -> list[str]:
+    names = folder.children() if isinstance(folder, BucketPath) else os.listdir(folder)  # noqa: PTH208
     return sorted((name for name in names if not is_clutter(name)), key=natural_order)
 
 
-def join(root: epath.Path | str, *parts: str) -> str:
+def join(root: Path | str, *parts: str) -> str:
     """Much cheaper than path objects, which matters for a quarter of a million files."""
     prefix = str(root)
     return "/".join(parts if prefix == "." else (prefix.rstrip("/"), *parts))

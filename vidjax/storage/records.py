@@ -3,13 +3,12 @@
 import json
 from typing import Any
 
-from etils import epath
-
 from vidjax.errors import UserError
-from vidjax.files import write_whole
+from vidjax.storage.paths import Path
+from vidjax.storage.writing import write_whole
 
 
-def read_record(path: epath.Path, kind: str, version: int) -> dict[str, Any]:
+def read_record(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except ValueError as error:
@@ -28,9 +27,7 @@ def read_record(path: epath.Path, kind: str, version: int) -> dict[str, Any]:
     return record
 
 
-def write_record(
-    path: epath.Path, kind: str, version: int, fields: dict[str, Any], indent: int | None = 1
-) -> None:
+def write_record(path: Path, kind: str, version: int, fields: dict[str, Any], indent: int | None = 1) -> None:
     write_whole(
         path, json.dumps({**fields, "format": kind, "version": version}, indent=indent, default=repr) + "\n"
     )
