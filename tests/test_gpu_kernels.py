@@ -93,7 +93,9 @@ def test_each_device_attends_over_its_own_examples():
 @pytest.mark.parametrize("side", [7, 8])
 def test_a_strided_pointwise_convolution_trains(side, strides, dtype):
     def shortcut(clips, kernel):
-        return conv3d(jax.nn.relu(clips), kernel, strides)
+        # As in a bottleneck, the ReLU has a second reader. Only then would XLA fuse a slice into the matmul.
+        hidden = jax.nn.relu(clips)
+        return conv3d(hidden, kernel, strides).sum() + conv3d(hidden, kernel).sum()
 
-    program = compiled_gradient(shortcut, [(4, 4, side, side, 32), (1, 1, 1, 32, 64)], dtype)
+    program = compiled_gradient(shortcut, [(8, 4, side, side, 64), (1, 1, 1, 64, 128)], dtype)
     assert "__cudnn$conv" in program

@@ -13,29 +13,27 @@ from vidjax.training.planning import Planner, describe_without_data
 
 pytestmark = [pytest.mark.compiler, needs_compiler]
 
-# A backbone that makes the compiler fail one of its own checks: a strided slice that feeds a matmul.
+# A user's backbone on which XLA fails one of its own checks: a strided slice of a ReLU feeds a matmul.
 ABORTING_CONFIG = """
+import jax
 from flax import nnx
-from vidjax.config import load_config
-from vidjax.layers import convolution
+from vidjax.config import bind, load_config
 
 class Strided(nnx.Module):
-    width = 32
+    width = 128
 
     def __init__(self, *, input_shape, rngs):
-        self.first = nnx.Linear(3, 16, dtype="bfloat16", rngs=rngs)
-        self.second = nnx.Param(nnx.initializers.normal()(rngs.params(), (1, 1, 1, 16, 32)))
+        self.embedding = nnx.Linear(3, 64, dtype="bfloat16", rngs=rngs)
+        self.layer = nnx.Linear(64, self.width, dtype="bfloat16", rngs=rngs)
 
     def __call__(self, clips, *, key=None):
-        hidden = nnx.relu(self.first(clips))
-        return convolution._pointwise(hidden, self.second[...].astype("bfloat16"), (1, 2, 2)).mean((1, 2, 3))
+        hidden = nnx.relu(jax.lax.optimization_barrier(self.embedding(clips[:, :4, :8, :8])))
+        strided = jax.lax.slice(hidden, (0,) * 5, hidden.shape, (1, 1, 2, 2, 1))
+        return sum(self.layer(maps).max((1, 2, 3)) for maps in (hidden, strided))
 
 def get_config():
-    from vidjax.config import bind
-
-    config = load_config("vivit/demo")
-    with config.ignore_type():
-        config.backbone = bind(Strided)
+    config = load_config("vivit/demo", {"batch_size": 8})
+    config.backbone = bind(Strided)
     return config
 """
 

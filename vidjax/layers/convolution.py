@@ -56,7 +56,8 @@ def conv3d(
         pointwise = functools.partial(_pointwise, strides=strides)
         if max(strides) == 1:
             return pointwise(clips, kernel)
-        # XLA's GPU compiler aborts when it fuses a strided slice into a Triton matmul.
+        # XLA's GPU compiler overlooks the strides of a slice that it fuses into a Triton matmul, and aborts.
+        # So strided slices belong only in the CPU's forms.
         return by_platform(clips, kernel, default=stock, cpu=pointwise)
     on_cpu = (
         winograd

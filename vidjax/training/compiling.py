@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cloudpickle
 import jax
@@ -29,7 +29,7 @@ from vidjax.training.scoring import views_per_accelerator
 
 Program = Literal["train step", "evaluation pass"]
 
-_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}  # It times kernels on a device.
+_NO_AUTOTUNING: dict[str, Any] = {"xla_gpu_autotune_level": 0}  # It times kernels on a device.
 # What XLA raises when the one Triton tiling that it tries without autotuning does not suit a matmul.
 _NEEDS_AUTOTUNING = re.compile(
     r"tile size|default config|supported configs|Shared memory size limit exceeded"
@@ -104,7 +104,7 @@ def compile_without_device(
     if accelerator.gpu is None:
         return lowered.compile(), False
     try:
-        return lowered.compile(dict(_NO_AUTOTUNING)), True
+        return lowered.compile(_NO_AUTOTUNING), True
     except jax.errors.JaxRuntimeError as error:
         if not _NEEDS_AUTOTUNING.search(str(error)):
             raise

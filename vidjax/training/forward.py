@@ -1,7 +1,5 @@
 """The jitted forward pass of evaluation and prediction."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 
@@ -13,7 +11,7 @@ from vidjax.training import sharding
 
 def jit_forward(
     description: Description, mesh: jax.sharding.Mesh, dtype: jax.typing.DTypeLike, features: bool = False
-) -> Callable[[Weights, jax.Array], jax.Array]:
+) -> jax.stages.Wrapped:
     """Maps weights and a batch, as the host loads it, to the task's outputs or the backbone's features."""
 
     def forward(weights: Weights, batch: jax.Array) -> jax.Array:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import os
 import time
 from collections.abc import Generator
 from typing import Any
@@ -21,6 +20,7 @@ from vidjax.errors import UserError
 from vidjax.files import exclusively
 from vidjax.hardware import peak_flops
 from vidjax.report.findings import Findings
+from vidjax.storage import PathLike
 from vidjax.training import costs, sharding
 from vidjax.training.device_memory import explaining_exhaustion, training_advice
 from vidjax.training.evaluation import evaluate
@@ -36,9 +36,7 @@ from vidjax.training.stopping import Stopped, StopRequests
 logger = logging.getLogger(__name__)
 
 
-def train(
-    config: ConfigDict, data: DataLike, workdir: str | os.PathLike[str], *, profile_steps: range = range(0)
-) -> None:
+def train(config: ConfigDict, data: DataLike, workdir: PathLike, *, profile_steps: range = range(0)) -> None:
     """Trains in `workdir`, or continues the run there. Raises `Stopped` after SIGTERM or Ctrl-C."""
     experiment, run = Experiment.from_config(config), Run(workdir)
     run.check_usable()
