@@ -1,10 +1,8 @@
 """Starts an R3D from an official checkpoint or an inflated 2-D ResNet, and any backbone from a run."""
 
 import dataclasses
-import os
 from typing import Any
 
-from etils import epath
 from flax import nnx
 
 from cvrl_jax.layouts import read_layout
@@ -18,10 +16,11 @@ from vidjax.checkpoints.pretrained import Pretrained
 from vidjax.checkpoints.resize import KernelInit, extend_in_time
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.errors import UserError, check_choice
+from vidjax.storage import PathLike, as_path, path_text
 
 
 def from_pretrained(
-    source: str | os.PathLike[str], *, kernel_init: KernelInit = "inflate", num_classes: int | None = None
+    source: PathLike, *, kernel_init: KernelInit = "inflate", num_classes: int | None = None
 ) -> Any:
     """A float32 module in evaluation mode, from normalised clips [B, T, H, W, C] of any size to logits.
 
@@ -31,7 +30,7 @@ def from_pretrained(
     return convert(
         backbone=Call(R3D),
         for_training=num_classes is not None,
-        source=os.fspath(source),
+        source=path_text(source),
         kernel_init=kernel_init,
     ).to_module(num_classes)
 
@@ -47,7 +46,7 @@ def convert(
         kernel_init: a 2-D kernel is repeated along time and divided, or goes into the centre tap.
     """
     check_choice("kernel_init", kernel_init, KernelInit)
-    if not source or is_vidjax_model(epath.Path(source).expanduser()):
+    if not source or is_vidjax_model(as_path(source)):
         stored = start_from(backbone=backbone, for_training=for_training, source=source)
     elif backbone.factory is not R3D:
         raise UserError(f"{source} can start only an R3D, not a {backbone.factory.__name__}.")

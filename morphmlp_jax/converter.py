@@ -2,10 +2,7 @@
 
 import dataclasses
 import math
-import os
 from typing import Any
-
-from etils import epath
 
 from morphmlp_jax.model import MorphMLP
 from morphmlp_jax.official_layout import STEM_KERNEL, read_official
@@ -17,6 +14,7 @@ from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.resize import KernelInit, extend_in_time
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.errors import UserError, check_choice, listing
+from vidjax.storage import PathLike, as_path, path_text
 
 _OFFICIAL_FRAME_COUNTS = (16, 32)
 _LINEAR_STEM_KERNEL = "backbone/embeddings/0/patches/kernel"
@@ -24,7 +22,7 @@ _TEMPORAL_PARTS = tuple(f"backbone/stages/{stage}/stacked/temporal" for stage in
 
 
 def from_pretrained(
-    source: str | os.PathLike[str],
+    source: PathLike,
     *,
     chunk_lengths: PerStage | None = None,
     num_frames: int | None = None,
@@ -44,7 +42,7 @@ def from_pretrained(
     return convert(
         backbone=Call(MorphMLP, {"chunk_lengths": chunk_lengths, **shape}),
         for_training=num_classes is not None,
-        source=os.fspath(source),
+        source=path_text(source),
         kernel_init=kernel_init,
     ).to_module(num_classes)
 
@@ -63,7 +61,7 @@ def convert(
     source = required_source(source)
     if backbone.factory is not MorphMLP:
         raise UserError(f"morphmlp_jax.convert loads only MorphMLP, not {backbone.factory.__name__}.")
-    is_own = is_vidjax_model(path := epath.Path(source).expanduser())
+    is_own = is_vidjax_model(path := as_path(source))
     stored = read_own(path, MorphMLP) if is_own else read_official(read_container(source))
     if not is_own:
         stored = _with_frame_count(stored, backbone.arguments.get("input_shape"))

@@ -2,11 +2,9 @@
 
 import dataclasses
 import math
-import os
 from typing import Any
 
 import numpy as np
-from etils import epath
 
 from perceiver_jax.modalities import Patches
 from perceiver_jax.model import Perceiver
@@ -28,12 +26,13 @@ from vidjax.checkpoints.pretrained import Pretrained, required_source
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
+from vidjax.storage import PathLike, as_path, path_text
 
 _SIDE = 224  # Both of Hugging Face's classes ignore their config's `image_size`.
 
 
 def from_pretrained(
-    source: str | os.PathLike[str], *, num_classes: int | None = None, decoder_residual: bool | None = None
+    source: PathLike, *, num_classes: int | None = None, decoder_residual: bool | None = None
 ) -> Any:
     """A float32 module in evaluation mode, from a normalised batch such as [B, 224, 224, 3] to logits.
 
@@ -42,7 +41,7 @@ def from_pretrained(
     return convert(
         backbone=Call(Perceiver),
         for_training=False,
-        source=os.fspath(source),
+        source=path_text(source),
         decoder_residual=decoder_residual,
     ).to_module(num_classes)
 
@@ -57,7 +56,7 @@ def convert(
         decoder_residual: unset, as Hugging Face computes it. The official learned-position model has False.
     """
     source = required_source(source)
-    path = epath.Path(source).expanduser()
+    path = as_path(source)
     pretrained = (
         read_own(path, Perceiver) if is_vidjax_model(path) else _read_transformers(read_container(source))
     )

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
-from etils import epath
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.data import VideoClips
 from vidjax.errors import UserError
+from vidjax.storage import Path, write_whole
 from vidjax.tasks import Classification, MultiLabelClassification
 from vivit_jax.source import ENCODER, KERNEL
 
@@ -26,9 +26,7 @@ _BLOCK_PARTS = {
 }
 
 
-def write_transformers(
-    model: "ViViT", folder: epath.Path, description: Description, weights: Weights
-) -> None:
+def write_transformers(model: "ViViT", folder: Path, description: Description, weights: Weights) -> None:
     task, inputs = description.task, description.inputs
     lacking = {
         f"the variant {model.variant}": model.variant != "spatio_temporal",
@@ -77,11 +75,10 @@ def write_transformers(
         "image_mean": inputs.mean or [0.5] * 3,
         "image_std": inputs.std or [0.5] * 3,
     }
-    folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: np.ascontiguousarray(array) for name, array in _tensors(weights, shape.depth).items()}
-    (folder / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
+    write_whole(folder / "model.safetensors", safetensors.numpy.save(tensors, metadata={"format": "pt"}))
     for name, content in (("preprocessor_config.json", processor), ("config.json", config)):
-        (folder / name).write_text(json.dumps(content, indent=1) + "\n")
+        write_whole(folder / name, json.dumps(content, indent=1) + "\n")
 
 
 def _tensors(weights: Weights, depth: int) -> Weights:

@@ -1,9 +1,7 @@
 """Recognises a checkpoint's layout, and refuses what ViViT cannot represent exactly."""
 
 import dataclasses
-import os
 
-from etils import epath
 from flax import nnx
 
 from vidjax.checkpoints.containers import read_container
@@ -11,6 +9,7 @@ from vidjax.checkpoints.ledger import Ledger
 from vidjax.checkpoints.own_models import read_own
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.errors import UserError, listing
+from vidjax.storage import Path, PathLike, as_path
 from vivit_jax.flax_layouts import is_flax_layout, read_flax_layout
 from vivit_jax.model import ViViT
 from vivit_jax.source import Source
@@ -29,8 +28,8 @@ _UNSUPPORTED = {
 }
 
 
-def read_source(source: str | os.PathLike[str]) -> Source:
-    if is_vidjax_model(path := epath.Path(source).expanduser()):
+def read_source(source: PathLike) -> Source:
+    if is_vidjax_model(path := as_path(source)):
         return _read_own(path)
     container = read_container(source)
     ledger = Ledger(container.name, container.tensors)
@@ -60,7 +59,7 @@ def read_source(source: str | os.PathLike[str]) -> Source:
     return dataclasses.replace(result, dropped=ledger.dropped)
 
 
-def _read_own(path: epath.Path) -> Source:
+def _read_own(path: Path) -> Source:
     own = read_own(path, ViViT)
     model = nnx.eval_shape(lambda: own.backbone.build(rngs=nnx.Rngs(0)))
     settings = {

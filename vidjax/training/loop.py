@@ -17,10 +17,9 @@ from vidjax.data.pipeline import Batch, training_batches
 from vidjax.data.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
 from vidjax.errors import UserError
-from vidjax.files import exclusively
 from vidjax.hardware import peak_flops
 from vidjax.report.findings import Findings
-from vidjax.storage import PathLike
+from vidjax.storage import PathLike, exclusively
 from vidjax.training import costs, sharding
 from vidjax.training.device_memory import explaining_exhaustion, training_advice
 from vidjax.training.evaluation import evaluate
@@ -103,6 +102,7 @@ class _Loop:
                 # Until a step has run there is nothing to save, and a failure should leave nothing behind.
                 jax.block_until_ready(metrics)
                 stack.enter_context(self.stop)
+                stack.callback(self.store.close)  # While a second SIGTERM still cannot cut the save short.
                 stack.enter_context(self._start_reporting(start))
                 wait = None
             unreported.append((step, metrics, wait))
@@ -116,6 +116,7 @@ class _Loop:
                 or self._is_due(step, self.experiment.checkpoint_every)
             ):
                 self._report(*unreported.pop())
+                self.monitor.flush()
                 self.store.save(step, self.state.to_items())
                 self.saved_step = step
             if stop_signal:
@@ -199,6 +200,7 @@ class _Loop:
         self.monitor.write(
             step, {SCORE: score, **{f"val_{name}": value for name, value in result.metrics.items()}}
         )
+        self.monitor.flush()
         if is_lead_host():
             Findings.of(result, job.learner.inputs, f"Validation at step {step}").write(job.run.findings_file)
         for message in result.skipped:

@@ -1,1 +1,0 @@
-from vidjax.storage import exclusively  # noqa: F401
