@@ -39,6 +39,7 @@ TRANSFER_SWEEPS: Sweeps = {"splits": [f"data.fold={fold}" for fold in (1, 2, 3)]
 def pretraining_recipe(overrides: dict[str, object]) -> ConfigDict:
     config = bind(
         Experiment,
+        allow_duplicates=True,
         inputs=bind(ClipPairs, mean=UNIT_MEAN, std=UNIT_STD),
         backbone=bind(R3D),
         task=bind(Contrastive),
@@ -71,6 +72,7 @@ def labelled_recipe(overrides: dict[str, object]) -> ConfigDict:
     )
     config = bind(
         Experiment,
+        allow_duplicates=True,
         inputs=inputs,
         backbone=bind(R3D),
         init=bind(convert),

@@ -53,7 +53,9 @@ class Contrastive(Task):
     """
 
     main_metric = "top1"
-    needs_whole_batch, names_outputs = True, False
+    needs_whole_batch = True
+    names_outputs = False
+    uses_labels = False
     head_arguments = ("hidden_width", "hidden_depth", "projection_width")
 
     def __init__(

@@ -48,6 +48,7 @@ def video_recipe(overrides: dict[str, object]) -> ConfigDict:
     """The official one: 16 frames from an ImageNet model of any size, on 64 videos a step, each twice."""
     config = bind(
         Experiment,
+        allow_duplicates=True,
         inputs=bind(VideoClips, num_frames=16, crop_area=(0.08, 1.0), mean=VIDEO_MEAN, std=VIDEO_STD),
         backbone=bind(MorphMLP),
         init=bind(convert),

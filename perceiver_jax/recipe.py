@@ -16,6 +16,7 @@ def paper_recipe(inputs: ConfigDict, modality: ConfigDict, overrides: dict[str, 
     """LAMB and the steps of the paper's ImageNet run. Where that is silent, it follows Perceiver IO's."""
     config = bind(
         Experiment,
+        allow_duplicates=True,
         inputs=inputs,
         backbone=bind(Perceiver, modality=modality),
         task=bind(Classification),

@@ -149,14 +149,15 @@ class Model:
         """Scores each example of a split once. `progress` is called after each, with their number."""
         task = self._task()
         dataset = open_dataset(data, self.description.inputs.kind)
+        history = self.description.history
         references: Sequence[Example] = ()
         if task.num_references and self.description.task_call and dataset.class_names:
             # It names classes by comparing, so any labelled data will do.
             task = self.description.task_call.build(class_names=dataset.class_names)
-            references, examples = dataset.references_and(split)
+            references, examples = dataset.references_and(split, history)
         else:
-            examples = dataset.for_evaluation(split, self.description.trained_on)
-        return evaluate(
+            examples = dataset.for_evaluation(split, history)
+        result = evaluate(
             self._outputs,
             self._weights,
             task,
@@ -164,6 +165,8 @@ class Model:
             references=references,
             each_example=lambda: progress(len(examples)),
         )
+        result.metrics.update(dataset.count_seen(result.examples, history))
+        return result
 
     def save(self, folder: PathLike) -> None:
         """Writes a saved model: the weights and their description, without the optimiser's state."""

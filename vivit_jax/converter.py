@@ -131,7 +131,7 @@ def convert(
         dropped,
         new,
         tuple(checkpoint.assumed),
-        checkpoint.trained_on,
+        checkpoint.history,
         checkpoint.task,
     )
 

@@ -79,6 +79,6 @@ def _read_own(path: Path) -> Source:
         class_names=own.class_names,
         mean=own.mean,
         std=own.std,
-        trained_on=own.trained_on,
+        history=own.history,
         task=own.task,
     )

@@ -37,6 +37,7 @@ def paper_recipe(overrides: dict[str, object]) -> ConfigDict:
     """B/16x2 on 32 frames from an ImageNet-21k ViT, by momentum SGD at batch 64, with a cosine schedule."""
     config = bind(
         Experiment,
+        allow_duplicates=True,
         inputs=bind(VideoClips, num_frames=32, stride=2, crop_size=224),
         backbone=bind(ViViT, size="B"),
         init=bind(convert, source=IMAGENET_21K_VITS["B"]),

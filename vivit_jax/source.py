@@ -11,6 +11,7 @@ from vidjax.blueprint import Weights
 from vidjax.calls import Call
 from vidjax.checkpoints.naming import stack_blocks, under
 from vidjax.data.pixels import Rgb
+from vidjax.data.splits.history import NO_HISTORY, History
 
 KERNEL = "backbone/embedding/kernel"
 ENCODER, TEMPORAL_ENCODER = "backbone/encoder", "backbone/temporal_encoder"
@@ -37,7 +38,7 @@ class Source:
     class_names: tuple[str, ...] | None = None
     mean: Rgb = (0.5, 0.5, 0.5)
     std: Rgb = (0.5, 0.5, 0.5)
-    trained_on: tuple[str, ...] = ()
+    history: History = NO_HISTORY
     task: Call | None = None
 
 

@@ -27,6 +27,7 @@ VARIANTS: Variants = {
 def get_config() -> ConfigDict:
     return bind(
         Experiment,
+        allow_duplicates=True,
         inputs=bind(ImagesWithMasks, crop_size=512, mean=IMAGENET_MEAN, std=IMAGENET_STD),
         backbone=bind(MorphMLP, stochastic_depth=0.1),
         init=bind(convert),

@@ -29,6 +29,7 @@ SWEEPS: Sweeps = {"spatial_layer": ["", *SPATIAL_ABLATIONS], "sizes": ["", "S", 
 def get_config() -> ConfigDict:
     return bind(
         Experiment,
+        allow_duplicates=True,
         inputs=bind(Images, mean=IMAGENET_MEAN, std=IMAGENET_STD),
         backbone=bind(MorphMLP, size="T", stochastic_depth=0.1),
         task=bind(Classification, label_smoothing=0.1),

@@ -10,6 +10,7 @@ from flax import nnx
 from vidjax.blueprint import Blueprint
 from vidjax.calls import Call
 from vidjax.data.inputs import Inputs
+from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.tasks import Task
 
 
@@ -22,17 +23,13 @@ class Features(nnx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """`task_call` is None for a model with no head.
-
-    `trained_on` holds the signatures of the training examples when the validation split was made
-    automatically, so that `evaluate` can leave them out.
-    """
+    """`task_call` is None for a model with no head. `history` has the recordings that it was trained on."""
 
     inputs_call: Call
     backbone_call: Call
     task_call: Call | None
     class_names: tuple[str, ...]
-    trained_on: tuple[str, ...] = ()
+    history: History = NO_HISTORY
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -56,7 +53,7 @@ class Description:
             "backbone": self.backbone_call.to_json(),
             "task": self.task_call and self.task_call.to_json(),
             "class_names": self.class_names,
-            "trained_on": self.trained_on,
+            **self.history.to_json(),
         }
 
     @classmethod
@@ -66,5 +63,5 @@ class Description:
             Call.from_json(stored["backbone"], nnx.Module, trusted),
             stored["task"] and Call.from_json(stored["task"], Task, trusted),
             tuple(stored["class_names"]),
-            tuple(stored["trained_on"]),
+            History.from_json(stored),
         )

@@ -50,6 +50,6 @@ def read_own(path: Path, kind: type | None = None, trusted: tuple[str, ...] = ()
         std,
         dropped={},
         new={},
-        trained_on=description.trained_on,
+        history=description.history,
         task=description.task_call,
     )

@@ -11,6 +11,7 @@ from vidjax.blueprint import Blueprint, Weights
 from vidjax.calls import Call, parameters
 from vidjax.checkpoints.description import Description, Features
 from vidjax.data.pixels import Rgb
+from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.errors import UserError, listing
 from vidjax.tasks import Classification, Classifier
 
@@ -27,7 +28,7 @@ class Pretrained:
         dropped: the reason for each source tensor that is not used.
         new: the reason for each part of the backbone that starts fresh, by the prefix of its weights.
         assumed: what the checkpoint does not say, and was taken by convention.
-        trained_on: as in `Description`, when the source is one of our own models.
+        history: as in `Description`, when the source is one of our own models.
         task: that the head was trained for, when the source is one of our own models.
     """
 
@@ -40,7 +41,7 @@ class Pretrained:
     dropped: dict[str, str]
     new: dict[str, str]
     assumed: tuple[str, ...] = ()
-    trained_on: tuple[str, ...] = ()
+    history: History = NO_HISTORY
     task: Call | None = None
 
     @property
@@ -64,9 +65,7 @@ class Pretrained:
     def without_head(self, reason: str) -> "Pretrained":
         kept = {name: array for name, array in self.weights.items() if name.startswith("backbone/")}
         dropped = self.dropped | {name: reason for name in self.weights if name not in kept}
-        return dataclasses.replace(
-            self, weights=kept, dropped=dropped, class_names=None, trained_on=(), task=None
-        )
+        return dataclasses.replace(self, weights=kept, dropped=dropped, class_names=None, task=None)
 
     def describe(self, inputs: Call, task: Call | None, class_names: tuple[str, ...]) -> Description:
         """The model that these weights go into, with the source's pixel range unless `inputs` has its own."""
@@ -84,7 +83,7 @@ class Pretrained:
             Call(self.backbone.factory, arguments),
             task,
             class_names,
-            self.trained_on,
+            self.history,
         )
         self.account_for(description.blueprint)
         return description

@@ -2,18 +2,19 @@
 
 import contextlib
 import json
+import re
 from typing import Any
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.uploading import finished_steps
 from vidjax.errors import UserError, listing
-from vidjax.storage import (
+from vidjax.storage import (, write_whole
     PathLike,
     as_path,
 )
 from vidjax.storage.records import read_record, write_record
 
-FORMAT, VERSION = "vidjax run", 1
+FORMAT, VERSION = "vidjax run", 2
 # The key, on evaluation rows of the log, whose highest value marks the best checkpoint.
 SCORE = "val_score"
 
@@ -34,6 +35,16 @@ class Run:
 
     def write(self, fields: dict[str, Any]) -> None:
         write_record(self.record_file, FORMAT, VERSION, fields)
+
+    def broken_files(self) -> dict[str, str]:
+        """The messages about the files that any host found broken, by their examples' name keys."""
+        files = [path for path in self.path.iterdir() if re.fullmatch(r"broken-\d+\.json", path.name)]
+        return {name: message for file in files for name, message in json.loads(file.read_bytes()).items()}
+
+    def add_broken_files(self, host: int, messages: dict[str, str]) -> None:
+        file = self.path / f"broken-{host}.json"
+        earlier = json.loads(file.read_bytes()) if file.exists() else {}
+        write_whole(file, json.dumps(earlier | messages, indent=1))
 
     def check_usable(self) -> None:
         """A new run needs a folder that is empty, apart from hidden files and a scheduler's logs."""

@@ -21,7 +21,7 @@ from vidjax.storage.records import read_record, write_record
 
 logger = logging.getLogger(__name__)
 
-FORMAT, VERSION = "vidjax model", 1
+FORMAT, VERSION = "vidjax model", 2
 RECORD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 
 

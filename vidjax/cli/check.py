@@ -72,6 +72,13 @@ def _print_findings(report: "Report") -> None:
     print(f"frame rates: {tally(report.frame_rates)}\nsizes: {tally(report.sizes)}")
     if seconds := report.seconds:
         print(f"seconds: {min(seconds):.2f} to {max(seconds):.2f}, median {statistics.median(seconds):.2f}")
+    if shortcut := report.shortcut:
+        print(
+            f"one blurred frame (4x4 colours) names the class of {shortcut.accuracy:.0%} of "
+            f"{shortcut.num_examples} training examples; chance is {shortcut.chance:.0%}"
+        )
+        if shortcut.accuracy - shortcut.chance > (1 - shortcut.chance) / 3:
+            print("  So a model can score well from backgrounds alone. Validate on other scenes.")
     for findings, limit in ((report.notes, _MAX_NOTES), (report.problems, None)):
         for title, messages in findings.items():
             print(

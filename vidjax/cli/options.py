@@ -73,7 +73,15 @@ def add_data(
         "--data-label-column", metavar="NAME", help="the column or feature that holds the label"
     )
     group.add_argument("--data-label-offset", metavar="N", type=int, help="subtracted from numeric labels")
-    group.add_argument("--data-fold", metavar="N", type=int, help="the split, 1 to 3, of UCF101 or HMDB51")
+    group.add_argument(
+        "--data-fold", metavar="K", type=int, help="validates on this fold; UCF101 and HMDB51 have their own"
+    )
+    group.add_argument("--data-folds", metavar="N", type=int, help="how many folds there are (default: 5)")
+    group.add_argument(
+        "--data-group-pattern",
+        metavar="REGEX",
+        help="files whose paths match it alike, as with 'subject(\\d+)', stay on one side of a split",
+    )
     group.add_argument(
         "--data-pattern", metavar="TEXT", help="AudioSet's file names, as in 'Y{id}_{start}.wav'"
     )

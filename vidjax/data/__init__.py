@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from vidjax.data.arrays import from_arrays
 from vidjax.data.clips import VideoClips
 from vidjax.data.clips_with_sound import ClipsWithSound
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.images import Images
 from vidjax.data.images_with_masks import ImagesWithMasks
 from vidjax.data.inputs import Inputs

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.kinds import Kind
 from vidjax.data.names import UNSPLIT, digest
 from vidjax.data.storage import Footage, Storage
@@ -49,7 +50,8 @@ class InMemory(Storage):
         return "audio" if self.array.ndim == 1 else "points" if self.array.ndim == 2 else "video"
 
     def content(self, path: str) -> Iterator[bytes]:
-        yield self.array.tobytes()
+        yield f"{self.array.shape}{self.array.dtype}".encode()
+        yield from (part.tobytes() for part in np.array_split(self.array, 1 + self.array.nbytes // 2**26))
 
     def signature(self, path: str, name: str) -> str:
         sample = self.array.flat[:: max(1, self.array.size // 4099)]

@@ -3,19 +3,19 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from vidjax.console import progress_bar
-from vidjax.data.examples import MEDIA_FILE, Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import MEDIA_FILE, Example
 from vidjax.data.masks import IGNORED, Masked
+from vidjax.data.names import UNSPLIT
 from vidjax.data.point_clouds import PointClouds
+from vidjax.data.shortcuts import Shortcut, blurred_frame_shortcut
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
 from vidjax.storage import (
@@ -24,17 +24,18 @@ from vidjax.storage import (
 
 _FRAMES_AT_ONCE, _THUMBNAIL = 20_000, (16, 16)
 _AUDIO_RATE = 8000
+_BLANK_CONTRAST = 1  # Levels, which rounding alone can cause.
 
 
 class Facts(NamedTuple):
     """Of one file. Sound has no size or rate, a still picture no rate, and a cloud lasts for ever."""
 
-    content: str
     duration: float
     size: tuple[int, int] | None = None
     fps: float | None = None
     rotation: int = 0
     classes: tuple[str, ...] = ()  # Those in its mask.
+    is_blank: bool = False
 
 
 @dataclasses.dataclass
@@ -48,6 +49,7 @@ class Report:
     seconds: list[float]
     problems: dict[str, list[str]]
     notes: dict[str, list[str]]
+    shortcut: Shortcut | None = None
 
 
 def check(
@@ -73,10 +75,9 @@ def check(
             "in more than one split": [],
             "classes not in training": [],
         },
-        {f"shorter than a clip of {clip_seconds:.2g} s": [], "rotated": []},
+        {f"shorter than a clip of {clip_seconds:.2g} s": [], "rotated": [], "blank": []},
     )
-    short, rotated = report.notes.values()
-    by_content: dict[str, list[tuple[str, Example]]] = defaultdict(list)
+    short, rotated, blank = report.notes.values()
     with progress_bar() as progress:
         results = workers.map(functools.partial(_inspect, fps=fps, quick=quick), list(files))
         bar = progress.add_task("check", total=len(files), status="")
@@ -89,7 +90,8 @@ def check(
                     file.path if is_missing else str(facts)
                 )
                 continue
-            by_content[facts.content] += uses
+            if facts.is_blank:
+                blank.append(f"{file.path}: every frame is one flat colour, or its sound is silent")
             for split, _ in uses:
                 report.counts[split].update(facts.classes)
             report.sizes.update([f"{facts.size[1]}x{facts.size[0]}"] if facts.size else [])
@@ -102,9 +104,11 @@ def check(
                     report.problems["broken"].append(str(error))
                     continue
                 short += [f"{example.path}: {seconds:.2f} s"] if seconds < clip_seconds else []
-    report.problems["in more than one split"] = [
-        message for uses in by_content.values() for message in _overlaps(uses)
-    ]
+    report.problems["in more than one split"] = dataset.duplicates_across_splits()
+    training = dataset.splits.get(UNSPLIT) or dataset.splits.get("train")
+    if training and not quick:
+        report.notes["kept together by a hold-out or a fold"] = dataset.groups(training).notes
+        report.shortcut = blurred_frame_shortcut(dataset, training, workers)
     known = set(dataset.class_names)
     report.problems["classes not in training"] = [
         f"{name} ({split})" for split, counts in report.counts.items() for name in counts if name not in known
@@ -115,16 +119,21 @@ def check(
 def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
     if file.storage.kind(file.path) == "points":
         PointClouds().views(file)
-        facts = Facts("", math.inf)
+        facts = Facts(math.inf)
     elif file.storage.kind(file.path) == "audio":
-        facts = Facts("", len(file.storage.audio(file.path, _AUDIO_RATE, 0.0, None)) / _AUDIO_RATE)
+        samples = file.storage.audio(file.path, _AUDIO_RATE, 0.0, None)
+        facts = Facts(len(samples) / _AUDIO_RATE, is_blank=not samples.any())
     else:
         with contextlib.closing(file.storage.footage(file.path, fps)) as video:
             count = len(video.timestamps)
+            is_blank = not quick
             for start in () if quick else range(0, count, _FRAMES_AT_ONCE):
-                video.read(np.arange(start, min(start + _FRAMES_AT_ONCE, count)), size=_THUMBNAIL)
+                frames = video.read(np.arange(start, min(start + _FRAMES_AT_ONCE, count)), size=_THUMBNAIL)
+                is_blank = is_blank and np.ptp(frames, axis=(1, 2)).max() <= _BLANK_CONTRAST
             rate = (count - 1) / (video.timestamps[-1] - video.timestamps[0]) if count > 1 else None
-            facts = Facts("", video.duration, video.size, rate and round(rate, 1), video.rotation)
+            facts = Facts(
+                video.duration, video.size, rate and round(rate, 1), video.rotation, is_blank=is_blank
+            )
     if isinstance(file.storage, Masked):
         try:
             values = np.unique(file.storage.mask(file.path))
@@ -134,25 +143,4 @@ def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
             classes=tuple(file.storage.class_names[value] for value in values[values != IGNORED]),
             duration=math.inf,
         )
-    content = hashlib.blake2b()
-    for piece in file.storage.content(file.path):
-        content.update(piece)
-    return facts._replace(content=content.hexdigest())
-
-
-def _overlaps(uses: Sequence[tuple[str, Example]]) -> list[str]:
-    """Among uses of the same bytes, each that shares some time with an earlier one of another split."""
-    messages = []
-    latest: dict[str, Example] = {}  # For each split, the use that ends last.
-    for split, example in sorted(uses, key=lambda use: use[1].start or 0):
-        others = (
-            (name, other)
-            for name, other in latest.items()
-            if name != split and (other.end or math.inf) > (example.start or 0)
-        )
-        messages += [
-            f"{other.path} ({name}) and {example.path} ({split})"
-            for name, other in itertools.islice(others, 1)
-        ]
-        latest[split] = max(example, latest.get(split, example), key=lambda use: use.end or math.inf)
-    return messages
+    return facts

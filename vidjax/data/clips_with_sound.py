@@ -29,6 +29,10 @@ class ClipsWithSound(VideoClips):
             raise UserError("Clips with sound take only frame_sampling='stride', and no view_size.")
 
     @property
+    def uses_sound(self) -> bool:
+        return True
+
+    @property
     def shape(self) -> Any:
         return {"audio": (round(self.seconds * self.sample_rate), 1), "video": super().shape}
 

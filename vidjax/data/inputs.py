@@ -17,6 +17,10 @@ class Inputs(abc.ABC):
     host_dtype: ClassVar[type] = np.uint8
 
     @property
+    def uses_sound(self) -> bool:
+        return self.kind == "audio"
+
+    @property
     @abc.abstractmethod
     def shape(self) -> Any:
         """The backbone's `input_shape`: that of one example, or a dictionary of them."""

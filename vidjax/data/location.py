@@ -1,9 +1,10 @@
 """The DATA argument of a command, with the options that say what the data itself cannot."""
 
 import dataclasses
+import re
 from typing import Literal
 
-from vidjax.data.examples import Dataset
+from vidjax.data.dataset import Dataset
 from vidjax.errors import UserError, check_choice
 from vidjax.storage import PathLike
 
@@ -23,12 +24,20 @@ class Data:
     label_offset: int = 0
     fold: int | None = None
     pattern: str | None = None
+    folds: int = 5
+    group_pattern: str | None = None
 
     def __post_init__(self) -> None:
         if self.format is not None:
             check_choice("--data-format", self.format, Format)
-        if self.fold not in (None, 1, 2, 3):
-            raise UserError(f"--data-fold must be 1, 2 or 3, not {self.fold}.")
+        if self.folds < 2:
+            raise UserError(f"--data-folds must be at least 2, not {self.folds}.")
+        if self.fold is not None and not 1 <= self.fold <= self.folds:
+            raise UserError(f"--data-fold must be from 1 to {self.folds} (--data-folds), not {self.fold}.")
+        try:
+            re.compile(self.group_pattern or "")
+        except re.error as error:
+            raise UserError(f"--data-group-pattern is not a regular expression: {error}.") from error
 
 
 DataLike = Data | Dataset | PathLike

@@ -22,6 +22,8 @@ from vidjax.data.media import read_audio
 from vidjax.data.media.files import Unreadable, reporting
 from vidjax.data.media.geometry import Geometry
 from vidjax.data.media.rendering import Canvas
+from vidjax.data.names import digest
+from vidjax.data.recordings.identity import make_identity
 from vidjax.data.sampling import Boxes, Size, each_box
 from vidjax.data.storage import MAX_PRELOADED_BYTES, Footage, Storage
 from vidjax.errors import MediaError, naming
@@ -55,6 +57,7 @@ class Packed(Storage):
     audio_start: float
     audio_problem: str | None
     source_signature: str
+    source_identity: str | None = None
     begin: int = 0
     preloaded: bytes | None = dataclasses.field(default=None, repr=False, compare=False)
 
@@ -92,9 +95,12 @@ class Packed(Storage):
             data, sample_rate=sample_rate, start=start - self.audio_start, duration=duration, name=path
         )
 
-    def content(self, path: str) -> Iterator[bytes]:
-        with contextlib.closing(_PackedVideo(self, path)) as video:
-            yield video.table["checksum"].tobytes()
+    def stored_identity(self, path: str) -> str:
+        """Format version 1 kept none, so there the table of checksums stands for the content."""
+        return self.source_identity or make_identity(digest(f"{self.num_frames}:{self.table_checksum}"))
+
+    def place(self, path: str) -> tuple[str, str]:
+        return self.shard, str(self.offset)
 
     def signature(self, path: str, name: str) -> str:
         return self.source_signature
@@ -149,7 +155,7 @@ class _PackedVideo:
 
 
 def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, fps: float) -> dict[str, Any]:
-    """Appends an example to a shard, and returns the fields of its `Packed` but `shard`."""
+    """Appends an example to a shard, and returns the fields of its `Packed` that describe the bytes."""
     with contextlib.closing(example.storage.footage(example.path, fps)) as video:
         begin, seconds = example.span(video.duration)
         first, last = sampling.frames_at(video.timestamps, np.array([begin, begin + seconds]))
@@ -182,7 +188,6 @@ def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, f
         "audio_length": len(sound),
         "audio_start": begin,
         "audio_problem": problem,
-        "source_signature": example.signature(),
     }
 
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from vidjax.console import progress_bar
 from vidjax.data import packed
-from vidjax.data.examples import Dataset, Example
-from vidjax.data.names import digest
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
+from vidjax.data.names import UNSPLIT, digest
 from vidjax.data.sources.prepared import FORMAT, PLAN_FILE, RECORD_FILE, VERSION
+from vidjax.data.splits import version_1
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
 from vidjax.storage import (
@@ -43,24 +45,21 @@ class _Shard(NamedTuple):
     path: str
     split: str
     examples: Sequence[Example]
+    identities: Sequence[str]
     settings: Settings
 
 
 def prepare(dataset: Dataset, folder: Path, settings: Settings, workers: Workers) -> list[str]:
     """Writes what `folder` still lacks, and returns a message for each file that could not be read."""
-    contents = [
-        [split, [(item.name, item.labels) for item in examples]] for split, examples in dataset.splits.items()
-    ]
-    sample = [
-        item.signature()
-        for examples in dataset.splits.values()
-        for item in examples[:: len(examples) // 64 + 1]
-    ]
-    plan = {
-        "settings": vars(settings),
-        "contents": digest(json.dumps([dataset.class_names, contents, sample])),
+    everything = dataset.for_evaluation(UNSPLIT)
+    keys = iter(dataset.content_keys(everything))
+    # Sorted, so that renaming files changes nothing.
+    contents = {
+        split: sorted(f"{next(keys)}{example.group or ''}" for example in examples)
+        for split, examples in dataset.splits.items()
     }
-    _check_folder(folder, plan)
+    plan = {"settings": vars(settings), "contents": digest(json.dumps([dataset.class_names, contents]))}
+    _check_folder(folder, plan, dataset)
     with exclusively(folder, f"Another process is preparing {folder}."):
         if not (folder / RECORD_FILE).exists():
             write_record(folder / PLAN_FILE, FORMAT, VERSION, plan)
@@ -75,9 +74,11 @@ def prepare(dataset: Dataset, folder: Path, settings: Settings, workers: Workers
     ]
 
 
-def _check_folder(folder: Path, plan: dict[str, Any]) -> None:
+def _check_folder(folder: Path, plan: dict[str, Any], dataset: Dataset) -> None:
     if earlier := next((file for name in (RECORD_FILE, PLAN_FILE) if (file := folder / name).exists()), None):
         record = read_record(earlier, FORMAT, VERSION)
+        if record["version"] == 1:
+            plan = plan | {"contents": version_1.describe_prepared(dataset.class_names, dataset.splits)}
         if any(record[key] != value for key, value in plan.items()):
             raise UserError(
                 f"{folder} holds other data, or the same with other settings. Choose a new folder; nothing "
@@ -96,11 +97,9 @@ def _lay_out(dataset: Dataset, folder: Path, settings: Settings) -> list[_Shard]
         size = min(math.ceil(len(examples) / _MIN_SHARDS), _MAX_EXAMPLES_IN_SHARD)
         name = split if split.isidentifier() else f"split{number}"
         for index, start in enumerate(range(0, len(examples), size)):
-            shards.append(
-                _Shard(
-                    str(folder / f"{name}-{index:05}.shard"), split, examples[start : start + size], settings
-                )
-            )
+            members = examples[start : start + size]
+            path = str(folder / f"{name}-{index:05}.shard")
+            shards.append(_Shard(path, split, members, dataset.identities(members), settings))
     return shards
 
 
@@ -119,22 +118,29 @@ def _write_shards(shards: Sequence[_Shard], workers: Workers) -> list[dict[str, 
 def _write_shard(shard: _Shard) -> dict[str, Any]:
     """A shard counts as written once the listing beside it exists."""
     path, listing_file = as_path(shard.path), as_path(f"{shard.path}.json")
+    pairs = list(zip(shard.examples, shard.identities, strict=True))
+    contents = digest(repr([(identity, item.path, item.start, item.end) for item, identity in pairs]))
     if listing_file.exists() and path.exists():
-        return json.loads(listing_file.read_bytes())
+        listing = json.loads(listing_file.read_bytes())
+        if listing.get("contents") == contents:  # Renamed files fall into other shards.
+            return listing
+    listing_file.unlink(missing_ok=True)
     entries = []
     with staged(path) as partial, partial.open("wb") as file:
-        for example in shard.examples:
+        for (example, identity), signature in zip(pairs, version_1.signatures(shard.examples), strict=True):
             entry: dict[str, Any] = {
                 "path": example.path,
                 "labels": example.labels,
                 "start": example.start,
                 "end": example.end,
+                "group": example.group,
             }
             try:
                 entry["packed"] = packed.pack(example, file, **vars(shard.settings))
+                entry["packed"] |= {"source_signature": signature, "source_identity": identity}
             except MediaError as error:
-                entry["broken"] = {"message": str(error), "source_signature": example.signature()}
+                entry["broken"] = {"message": str(error), "source_signature": signature}
             entries.append(entry)
-    listing = {"file": path.name, "split": shard.split, "examples": entries}
+    listing = {"file": path.name, "split": shard.split, "contents": contents, "examples": entries}
     write_whole(listing_file, json.dumps(listing))
     return listing

@@ -105,8 +105,17 @@ class Storage:
             else "video"
         )
 
+    def stored_identity(self, path: str) -> str | None:
+        """The recording's identity, where that was saved with it."""
+        return None
+
+    def place(self, path: str) -> tuple[str, str] | None:
+        """The file that holds the recording, and which part of it that is. None keeps it out of caches."""
+        has_own_content = type(self).content not in (Storage.content, FrameFolder.content)
+        return None if has_own_content else (path, "")
+
     def content(self, path: str) -> Iterator[bytes]:
-        """The stored bytes, in pieces, for finding duplicates."""
+        """The stored bytes, in pieces. A subclass that defines this gets its identity from them."""
         if as_path(path).is_dir():
             yield from FrameFolder().content(path)
             return
@@ -114,7 +123,7 @@ class Storage:
             yield from iter(functools.partial(file.read, 2**22), b"")
 
     def signature(self, path: str, name: str) -> str:
-        """Tells this example from another of the same `name`, without reading it."""
+        """What format version 1 knew an example by."""
         return file_signature(name, statuses_of([path]).get(path))
 
 
@@ -153,16 +162,16 @@ class FrameFolder(Storage):
     def footage(self, path: str, fps: float) -> Footage:
         from vidjax.data.frames import Frames
 
-        files = self._files(path)
+        files = self.files(path)
         return Frames(path, len(files), lambda index: files[index].read_bytes(), fps)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
         raise MediaError(f"{path}: no audio track")
 
     def content(self, path: str) -> Iterator[bytes]:
-        return (file.read_bytes() for file in self._files(path))
+        return (file.read_bytes() for file in self.files(path))
 
-    def _files(self, path: str) -> list[Path]:
+    def files(self, path: str) -> list[Path]:
         with naming(path):
             names = [file.name for file in as_path(path).iterdir()]
         names = [name for name in names if suffix_of(name) in SUFFIXES["image"] and not is_clutter(name)]

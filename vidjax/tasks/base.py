@@ -35,6 +35,8 @@ class Task(abc.ABC):
     names_outputs = True
     # Whether the model can be scored. If not, training holds nothing out.
     is_scored = True
+    # Whether labels enter the loss. If not, its recordings may still be scored, and are counted.
+    uses_labels = True
     # Whether an example's loss depends on the rest of its batch, which then cannot be split into parts.
     needs_whole_batch = False
     # How many training examples `with_references` gets before a split is scored.

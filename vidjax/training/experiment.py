@@ -14,9 +14,12 @@ from vidjax.calls import Call
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.pretrained import Pretrained
 from vidjax.config import flatten, to_call
-from vidjax.data.examples import Dataset, Example, labelled_subset
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
+from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.errors import UserError
 from vidjax.hardware import Precision, compute_dtype
+from vidjax.training.roster import Roster
 from vidjax.training.step import Learner
 
 
@@ -39,6 +42,7 @@ class Experiment:
     frozen: tuple[str, ...] = ()
     repeats: PositiveInt = 1
     label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    allow_duplicates: bool = False
 
     num_epochs: PositiveFloat = 30.0
     min_steps: PositiveInt = 1
@@ -80,13 +84,23 @@ class Experiment:
             self.backbone.arguments.get(name) is None for name in names
         )
 
-    def split(self, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example]]:
-        """The examples to train on and to validate on."""
+    def is_scored_on(self, dataset: Dataset) -> bool:
         is_scored = bool(dataset.class_names)
         with contextlib.suppress(UserError):  # Data can be previewed before there is a task for it.
             is_scored = is_scored and self.task.build(class_names=dataset.class_names).is_scored
-        train, validation = dataset.train_and_validation() if is_scored else (dataset.training_examples, [])
-        return train if self.label_fraction == 1 else labelled_subset(train, self.label_fraction), validation
+        return is_scored
+
+    def roster(self, dataset: Dataset, history: History = NO_HISTORY) -> Roster:
+        """For a new run, whose starting model has that `history`."""
+        train = dataset.training_examples
+        held_out: Sequence[Example] = ()
+        if self.is_scored_on(dataset) and not dataset.has_validation:
+            train, held_out = dataset.train_and_validation(history)
+        if self.label_fraction == 1:
+            return Roster(train, (), held_out)
+        labelled = dataset.labelled_subset(train, self.label_fraction)
+        used = set(labelled)
+        return Roster(labelled, [example for example in train if example not in used], held_out)
 
     def total_steps(self, num_examples: int) -> int:
         return self.num_steps or max(

@@ -28,6 +28,7 @@ from vidjax.training.hosts import is_lead_host
 from vidjax.training.monitor import Monitor
 from vidjax.training.preparation import Job, prepare
 from vidjax.training.profiling import Profiler
+from vidjax.training.roster import name_key
 from vidjax.training.scoring import Scorer, validation_advice
 from vidjax.training.step import Metrics, TrainState
 from vidjax.training.stopping import Stopped, StopRequests
@@ -54,6 +55,7 @@ class _Loop:
         self.workers = Workers(self.experiment.num_workers)
         self.stop = StopRequests(job.mesh)
         self.broken = BrokenFiles(self.experiment.broken_file_budget(len(job.train)))
+        self._num_recorded_broken = 0
         self.eval_every = self.experiment.evaluation_interval(job.num_steps) if job.validation else 0
         self.scorer = Scorer(
             job.description,
@@ -74,6 +76,7 @@ class _Loop:
         with contextlib.ExitStack() as stack:
             stack.callback(self.workers.close)
             stack.callback(self.store.close)
+            stack.callback(self._record_broken_files)
             if start and self._evaluates_at(start) and start not in self.store.scores:
                 # The run was stopped between this checkpoint and its evaluation.
                 with self._start_reporting(start):
@@ -117,6 +120,7 @@ class _Loop:
             ):
                 self._report(*unreported.pop())
                 self.monitor.flush()
+                self._record_broken_files()
                 self.store.save(step, self.state.to_items())
                 self.saved_step = step
             if stop_signal:
@@ -196,6 +200,7 @@ class _Loop:
                 each_batch=self.stop.raise_if_requested,
                 each_example=advance,
             )
+        result.metrics.update(job.dataset.count_seen(result.examples, job.description.history))
         score = self.store.scores[step] = result.metrics[task.main_metric]
         self.monitor.write(
             step, {SCORE: score, **{f"val_{name}": value for name, value in result.metrics.items()}}
@@ -208,6 +213,14 @@ class _Loop:
         logger.info(
             f"step {step}: validation {task.main_metric} {score:.4f} on {len(result.examples)} examples"
         )
+
+    def _record_broken_files(self) -> None:
+        """Resuming accepts other content in these files alone, since they are to be repaired."""
+        job, messages = self.job, self.broken.messages
+        if len(messages) > self._num_recorded_broken and job.run.exists():
+            broken = {name_key(item): messages[item.path] for item in job.train if item.path in messages}
+            job.run.add_broken_files(jax.process_index(), broken)
+            self._num_recorded_broken = len(messages)
 
     def _is_due(self, step: int, interval: int) -> bool:
         return step % interval == 0 or step == self.job.num_steps

@@ -11,16 +11,21 @@ from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.config import CONFIG_MODULE
-from vidjax.data.examples import Example, signatures
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.location import DataLike
 from vidjax.data.sources import open_dataset
+from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.errors import UserError
 from vidjax.training import hosts, launchers, resuming, sharding
 from vidjax.training.evaluation import check_labels
 from vidjax.training.experiment import Experiment
+from vidjax.training.roster import Roster
 from vidjax.training.step import Learner
 
 logger = logging.getLogger(__name__)
+
+_MAX_LISTED = 20
 
 
 @dataclasses.dataclass
@@ -33,6 +38,7 @@ class Job:
     description: Description
     learner: Learner
     mesh: jax.sharding.Mesh
+    dataset: Dataset
     train: Sequence[Example]
     validation: Sequence[Example]
     num_steps: int
@@ -52,24 +58,28 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
                 "loaded again. Move it to a module beside the config, and import it."
             )
     dataset = open_dataset(data, experiment.inputs.build().kind)
-    train, validation = experiment.split(dataset)
-    num_steps = experiment.total_steps(len(train))
-    record: dict[str, Any] = {
-        "config": experiment.fields(),
-        "data": resuming.describe_data(dataset, train),
-        "num_steps": num_steps,
-    }
-    if run.exists():
-        resuming.check_same_experiment(run, experiment, record["data"], num_steps)
+    earlier = run.read() if run.exists() else None
+    # A run that began under format version 1 goes on as it was, with the list as a warning.
+    predates_check = earlier is not None and (
+        earlier["version"] == 1 or earlier["model"]["allows_duplicates"]
+    )
+    num_duplicates = _check_duplicates(dataset, is_allowed=experiment.allow_duplicates or predates_check)
+    roster = resuming.resume_roster(run, earlier, experiment, dataset) if earlier else None
 
     pretrained: Weights = {}
-    if run.steps():
+    if earlier and run.steps():
         # The run describes its own model, so the checkpoint that it started from is not needed again.
-        description = Description.from_json(run.read()["model"], experiment.modules())
+        description = Description.from_json(earlier["model"], experiment.modules())
+        if earlier["version"] == 1:
+            description = dataclasses.replace(description, history=NO_HISTORY)  # The roster says it better.
     else:
         description, pretrained = experiment.starting_point(dataset.class_names)
-        trained_on = () if dataset.has_validation else tuple(signatures(train))
-        description = dataclasses.replace(description, trained_on=trained_on)
+    roster = roster or experiment.roster(dataset, description.history)
+    allows_duplicates = experiment.allow_duplicates or num_duplicates > 0
+    description = _with_history(description, dataset, roster, allows_duplicates=allows_duplicates)
+    train = roster.train
+    validation = _validation_examples(experiment, dataset, roster, description.history)
+    num_steps = experiment.total_steps(len(train))
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
     mesh = sharding.make_mesh(experiment.fsdp, learner.state_bytes)
@@ -82,5 +92,58 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
             f"There are {len(train)} examples for batches of {experiment.batch_size}, so a batch holds some "
             "twice, and those count as each other's negatives. Lower batch_size."
         )
-    record |= {"model": description.to_json(), **resuming.describe_software()}
-    return Job(experiment, run, record, description, learner, mesh, train, validation, num_steps, pretrained)
+    record = {
+        "config": experiment.fields(),
+        "data": resuming.describe_data(dataset, roster) | {"num_duplicates": num_duplicates},
+        "num_steps": num_steps,
+        **resuming.describe_software(),
+        "model": description.to_json(),
+        "roster": roster.to_json(dataset),
+    }
+    return Job(
+        experiment, run, record, description, learner, mesh, dataset, train, validation, num_steps, pretrained
+    )
+
+
+def _check_duplicates(dataset: Dataset, *, is_allowed: bool) -> int:
+    duplicates = dataset.duplicates_across_splits()
+    if not duplicates:
+        return 0
+    lines = "".join(f"\n  {line}" for line in duplicates[:_MAX_LISTED])
+    if len(duplicates) > _MAX_LISTED:
+        lines += "\n  ... (`vidjax check` lists them all)"
+    problem = f"{len(duplicates)} recording(s) of {dataset.location} are in more than one split:{lines}\n"
+    if not is_allowed:
+        raise UserError(
+            f"{problem}A score on them would be too high. Remove them from all splits but one, or add "
+            "--config.allow_duplicates=True to keep them and have them counted."
+        )
+    logger.warning(f"{problem}They stay, and scores count them as num_trained_on.")
+    return len(duplicates)
+
+
+def _with_history(
+    description: Description, dataset: Dataset, roster: Roster, *, allows_duplicates: bool
+) -> Description:
+    """Unused examples count too, so that `label_fraction` does not change what is scored."""
+    assert description.task is not None
+    history = dataclasses.replace(description.history, allows_duplicates=allows_duplicates)
+    history = history.after_training_on(
+        dataset.identities([*roster.train, *roster.unused]),
+        uses_labels=description.task.uses_labels and roster.train[0].is_labelled,
+        uses_sound=description.inputs.uses_sound,
+    )
+    return dataclasses.replace(description, history=history)
+
+
+def _validation_examples(
+    experiment: Experiment, dataset: Dataset, roster: Roster, history: History
+) -> Sequence[Example]:
+    if not experiment.is_scored_on(dataset):
+        return ()
+    examples = dataset.train_and_validation(history)[1] if dataset.has_validation else roster.held_out
+    if not examples:
+        logger.warning(f"{dataset.location} has no example that can be held out, so nothing is validated.")
+    elif count := dataset.count_seen(examples, history).get("num_pretrained_on"):
+        logger.warning(f"{count} of the {len(examples)} validation examples were in the model's pretraining.")
+    return examples

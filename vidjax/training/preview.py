@@ -47,7 +47,7 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
 def _training_batch(
     experiment: Experiment, inputs: Inputs, dataset: Dataset, step: int, count: int
 ) -> tuple[list[np.ndarray], list[str]]:
-    examples, _ = experiment.split(dataset)
+    examples = experiment.roster(dataset).train
     # Unlabelled data can be looked at before there is a task for it.
     task = experiment.task.build(class_names=dataset.class_names) if dataset.class_names else None
     names = task.output_names if task else ()

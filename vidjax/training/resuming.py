@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from vidjax.checkpoints.run import Run
-from vidjax.data.examples import Dataset, Example, signatures
-from vidjax.data.names import digest
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
+from vidjax.data.recordings import is_known
+from vidjax.data.splits import version_1
 from vidjax.errors import UserError
 from vidjax.storage import (
     absolute,
     as_path,
 )
 from vidjax.training.experiment import Experiment
+from vidjax.training.roster import ChangedDataError, Roster, match_roster
 
 logger = logging.getLogger(__name__)
 
@@ -26,22 +29,21 @@ logger = logging.getLogger(__name__)
 _SAFE_TO_CHANGE = {
     *("log_every", "checkpoint_every", "eval_every"),
     *("fsdp", "accumulation_steps", "remat", "scan_layers", "num_workers", "max_broken_files"),
+    "allow_duplicates",
     *("num_steps", "num_epochs", "min_steps"),
 }
 _PACKAGES = ("vidjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "av")
-_NUM_SAMPLED_FILES = 64
 
 
-def describe_data(dataset: Dataset, train: Sequence[Example]) -> dict[str, Any]:
-    """Enough to tell whether other data is the same training set, perhaps moved."""
-    sample = train[:: max(1, len(train) // _NUM_SAMPLED_FILES)]
+def describe_data(dataset: Dataset, roster: Roster) -> dict[str, Any]:
+    """`num_unreadable` counts listed files that cannot be opened. Deeper damage shows only in training."""
+    listed = dataset.training_examples
     return {
         "location": str(absolute(as_path(dataset.location))),
-        "num_examples": len(train),
-        "names": digest(
-            json.dumps([dataset.class_names, *((example.name, example.labels) for example in train)])
-        ),
-        "sizes": digest("".join(signatures(sample))),
+        "num_examples": len(roster.train),
+        "num_listed": len(listed) + len(dataset.missing),
+        "num_missing": len(dataset.missing),
+        "num_unreadable": sum(not is_known(identity) for identity in dataset.identities(listed)),
     }
 
 
@@ -64,9 +66,32 @@ def describe_software() -> dict[str, Any]:
     return {"versions": {"python": platform.python_version(), **versions}, "commit": commit}
 
 
-def check_same_experiment(run: Run, experiment: Experiment, data: dict[str, Any], num_steps: int) -> None:
-    """Refuses a change that would make the rest of the run another experiment, and names the others."""
-    record = run.read()
+def resume_roster(run: Run, record: dict[str, Any], experiment: Experiment, dataset: Dataset) -> Roster:
+    """The run's own roster. Refuses a change that would make the rest of it another experiment."""
+    changes = _changed_fields(record, experiment)
+    unsafe = [text for name, text in changes.items() if name not in _SAFE_TO_CHANGE]
+    try:
+        if tuple(record["model"]["class_names"]) != dataset.class_names:
+            raise ChangedDataError(f"{dataset.location} has other classes")
+        if record["version"] == 1:
+            roster = _version_1_roster(record["data"], experiment, dataset)
+        else:
+            roster = match_roster(record["roster"], dataset, run.broken_files())
+    except ChangedDataError as error:
+        unsafe.append(f"data: {error}")
+    if unsafe:
+        raise UserError(
+            f"{run.path} holds a different experiment:\n  " + "\n  ".join(unsafe) + "\n"
+            f"Choose a new --workdir; nothing was changed. To start from this run's weights there, "
+            f"add --config.init.source={run.path}."
+        )
+    _check_length(run, record["num_steps"], experiment.total_steps(len(roster.train)))
+    if changes:
+        logger.info("Resuming with changed fields:\n  " + "\n  ".join(changes.values()))
+    return roster
+
+
+def _changed_fields(record: dict[str, Any], experiment: Experiment) -> dict[str, str]:
     old, new = record["config"], json.loads(json.dumps(experiment.fields(), default=repr))
     changes = {
         name: f"{name}: {old[name]!r} -> {new[name]!r}"
@@ -82,30 +107,35 @@ def check_same_experiment(run: Run, experiment: Experiment, data: dict[str, Any]
         factory = f"{name.rpartition('.')[0]}.factory".lstrip(".")
         if factory not in changes:
             changes[name] = f"{name}: its default -> {new[name]!r}"
-    unsafe = [text for name, text in changes.items() if name not in _SAFE_TO_CHANGE]
-    before = record["data"]
+    return changes
+
+
+def _version_1_roster(before: dict[str, Any], experiment: Experiment, dataset: Dataset) -> Roster:
+    """Such a run kept no roster. It is made again by that version's rules, which went by names and sizes."""
+    pool = dataset.training_examples
+    held_out: Sequence[Example] = ()
+    if experiment.is_scored_on(dataset) and not dataset.has_validation:
+        pool, held_out = version_1.hold_out(pool)
+    train = version_1.labelled_subset(pool, experiment.label_fraction)
+    now = version_1.describe_training_set(dataset.class_names, train)
+    has_moved = before["location"] != str(absolute(as_path(dataset.location)))
     # In the same place, a file whose size has changed is taken to have been repaired.
-    if before["names"] != data["names"] or (
-        before["location"] != data["location"] and before["sizes"] != data["sizes"]
-    ):
-        unsafe.append(
-            f"data: {before['num_examples']} training examples in {before['location']} -> "
-            f"{data['num_examples']} in {data['location']}, with other files or labels"
+    if before["names"] != now["names"] or (has_moved and before["sizes"] != now["sizes"]):
+        raise ChangedDataError(
+            f"{before['num_examples']} training examples in {before['location']} -> {len(train)} in "
+            f"{dataset.location}, with other files or labels"
         )
-    if unsafe:
-        raise UserError(
-            f"{run.path} holds a different experiment:\n  " + "\n  ".join(unsafe) + "\n"
-            f"Choose a new --workdir; nothing was changed. To start from this run's weights there, "
-            f"add --config.init.source={run.path}."
-        )
+    used = set(train)
+    return Roster(train, [example for example in pool if example not in used], held_out)
+
+
+def _check_length(run: Run, planned: int, num_steps: int) -> None:
     done = max(run.steps(), default=0)
     if num_steps < done:
         raise UserError(f"{run.path} is already at step {done}, past the {num_steps} steps now asked for.")
-    if changes:
-        logger.info("Resuming with changed fields:\n  " + "\n  ".join(changes.values()))
-    if num_steps != record["num_steps"]:
+    if num_steps != planned:
         logger.warning(
-            f"The run changes from {record['num_steps']} to {num_steps} steps. The schedule is laid out "
+            f"The run changes from {planned} to {num_steps} steps. The schedule is laid out "
             f"again over the new length, so the learning rate jumps at step {done}, and the result will "
             f"differ from that of a run that had {num_steps} steps from the start."
         )

@@ -21,7 +21,7 @@ from vidjax.training.loop import train
 
 logger = logging.getLogger(__name__)
 
-_NUMERIC_DATA_OPTIONS = ("fold", "label_offset")
+_NUMERIC_DATA_OPTIONS = ("fold", "folds", "label_offset")
 
 
 def train_sweep(name: str, sweep: str, overrides: Mapping[str, object], data: Data, workdir: str) -> None:

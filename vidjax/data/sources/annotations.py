@@ -1,10 +1,11 @@
 """Finds a dataset's annotation files, and hands each to the reader for its content."""
 
+import dataclasses
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
-from vidjax.data.examples import Dataset
+from vidjax.data.dataset import Dataset
 from vidjax.data.kinds import Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_in, split_name, without_split
@@ -84,6 +85,8 @@ def find_annotations(folder: Path, data: Data, kind: Kind | None) -> list[Path]:
 
 def read_annotations(files: Sequence[Path], data: Data, kind: Kind | None) -> Dataset:
     """Reads `files`, and with a training file the validation and test files named like it."""
+    if _has_official_folds(files[0]) and data.fold not in (None, 1, 2, 3):
+        raise UserError(f"{files[0]} has three official folds, so --data-fold must be 1, 2 or 3.")
     files = list(dict.fromkeys([*files, *(partner for file in files for partner in _partners(file))]))
     media = {
         folder: MediaFiles(folder, data, kind) for folder in dict.fromkeys(file.parent for file in files)
@@ -100,7 +103,12 @@ def read_annotations(files: Sequence[Path], data: Data, kind: Kind | None) -> Da
             f"{listing(missing, 2)}."
         )
     table = class_table(data) or next((table for _, table in read if table), None)
-    return assemble(files[0], rows, table, data.label_offset, missing)
+    dataset = assemble(files[0], rows, table, data.label_offset, missing)
+    return dataclasses.replace(dataset, has_own_folds=_has_official_folds(files[0]))
+
+
+def _has_official_folds(file: Path) -> bool:
+    return bool(native.UCF_FILE.fullmatch(file.name) or native.HMDB_FILE.fullmatch(file.name))
 
 
 def _read(file: Path, media: MediaFiles, data: Data) -> native.Annotations:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, split_in, without_split
 from vidjax.data.sources.rows import Row, assemble, class_table

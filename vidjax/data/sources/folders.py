@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.kinds import ANY_SUFFIX, READABLE, SUFFIXES, Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name

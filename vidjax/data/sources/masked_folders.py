@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.kinds import SUFFIXES, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.masks import IGNORED, Masked, read_mask

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.kinds import Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, digest, split_in
@@ -37,6 +38,9 @@ class Hdf5Row(Storage):
 
     def kind(self, path: str) -> Kind:
         return "points"
+
+    def place(self, path: str) -> tuple[str, str]:
+        return self.file, str(self.row)
 
     def content(self, path: str) -> Iterator[bytes]:
         yield self.points(path).tobytes()

@@ -2,8 +2,10 @@
 
 import dataclasses
 import logging
+import re
 
-from vidjax.data.examples import Dataset
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
 from vidjax.data.location import Data, DataLike
 from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, tfds
@@ -20,10 +22,26 @@ logger = logging.getLogger(__name__)
 def open_dataset(data: DataLike, kind: Kind | None) -> Dataset:
     """`kind` is the media that the model takes, or None for whatever the data holds."""
     if isinstance(data, Dataset):
-        return data
+        return dataclasses.replace(data, kind=kind or data.kind)
     data = data if isinstance(data, Data) else Data(path_text(data))
-    dataset = _read(data, kind)
-    return dataclasses.replace(dataset, location=data.location)
+    dataset = dataclasses.replace(_read(data, kind), location=data.location, kind=kind)
+    if data.group_pattern:
+        splits = {
+            split: [_with_group(example, data.group_pattern) for example in examples]
+            for split, examples in dataset.splits.items()
+        }
+        dataset = dataclasses.replace(dataset, splits=splits)
+    if data.fold is not None and not dataset.has_own_folds:
+        dataset = dataset.in_fold(data.fold, data.folds)
+    return dataset
+
+
+def _with_group(example: Example, pattern: str) -> Example:
+    """The group is what the pattern's parentheses match in the path, or else all that it matches."""
+    match = re.search(pattern, example.path)
+    if match is None:
+        raise UserError(f"--data-group-pattern {pattern!r} does not match {example.path}.")
+    return dataclasses.replace(example, group="/".join(match.groups("")) or match[0])
 
 
 def _read(data: Data, kind: Kind | None) -> Dataset:

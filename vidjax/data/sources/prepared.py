@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.storage import Footage, Storage
 from vidjax.errors import MediaError, UserError, listing
 from vidjax.storage import (
@@ -13,7 +14,7 @@ from vidjax.storage import (
 )
 from vidjax.storage.records import read_record
 
-FORMAT, VERSION = "vidjax prepared dataset", 1
+FORMAT, VERSION = "vidjax prepared dataset", 2
 # The second exists while the dataset is being written, and the first once it is whole.
 RECORD_FILE, PLAN_FILE = "prepared.json", "preparing.json"
 
@@ -72,6 +73,13 @@ def read_prepared(folder: Path) -> Dataset:
                 storage = Packed(shard=file, begin=begin, **entry["packed"])
                 begin = storage.end
             splits.setdefault(shard["split"], []).append(
-                Example(entry["path"], tuple(entry["labels"]), entry["start"], entry["end"], storage)
+                Example(
+                    entry["path"],
+                    tuple(entry["labels"]),
+                    entry["start"],
+                    entry["end"],
+                    storage,
+                    entry.get("group"),
+                )
             )
     return Dataset(str(folder), splits, tuple(record["class_names"]), missing)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from vidjax.data.examples import Dataset, Example
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import Example
 from vidjax.data.kinds import READABLE, Kind
 from vidjax.data.location import Data
 from vidjax.data.names import split_name

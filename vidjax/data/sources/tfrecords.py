@@ -61,8 +61,15 @@ class Record(Storage):
             raise MediaError(f"{path}: the record is damaged: its checksum is wrong")
         return data
 
+    def place(self, path: str) -> tuple[str, str]:
+        return self.file, f"{type(self).__name__} {self.offset}"
+
     def content(self, path: str) -> Iterator[bytes]:
-        yield self.data(path)
+        """A TFRecord's length and checksum stand for its bytes, which then need not be read."""
+        if _is_array_record(self.file):
+            yield self.data(path)
+        else:
+            yield str(self.length).encode() + read_range(self.file, self.offset + self.length, 4)
 
     def signature(self, path: str, name: str) -> str:
         return digest(f"{name}:{self.length}")
