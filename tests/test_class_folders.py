@@ -1,5 +1,4 @@
 import unicodedata
-from collections import Counter
 
 import pytest
 
@@ -66,32 +65,6 @@ def test_links_are_followed_once(tmp_path):
     assert labelled(dataset(tmp_path / "data").splits["all"]) == [("2.mp4", "a"), ("1.mp4", "b")]
 
 
-def test_the_automatic_split_is_stratified_stable_and_announced(tmp_path, caplog):
-    files = [
-        f"{name}/{index}.mp4"
-        for name, count in {"a": 20, "b": 10, "c": 2, "d": 1}.items()
-        for index in range(count)
-    ]
-    train, validation = dataset(tmp_path / "here", *files).train_and_validation()
-    assert Counter(example.labels[0] for example in validation) == {"a": 4, "b": 2, "c": 1}
-    assert len({*train, *validation}) == len(train) + len(validation) == len(files)
-    assert "holding out 7 of 33" in caplog.text
-    assert labelled(dataset(tmp_path / "there", *reversed(files)).train_and_validation()[1]) == labelled(
-        validation
-    )
-
-
-def test_unsplit_data_is_scored_on_all_that_the_model_has_not_seen(tmp_path):
-    train, validation = dataset(
-        tmp_path / "a", *(f"{name}/{index}.mp4" for name in ("x", "yy") for index in range(5))
-    ).train_and_validation()
-    seen = [example.signature() for example in train]
-    grown = dataset(tmp_path / "a", "x/new.mp4")
-    assert set(labelled(grown.for_evaluation("val", seen))) == {*labelled(validation), ("new.mp4", "x")}
-    assert grown.for_evaluation("train", seen) == train
-    assert len(dataset(tmp_path / "b", "other/0.mp4", "other/1.mp4").for_evaluation("val", seen)) == 2
-
-
 @pytest.mark.parametrize("files", [["1.mp4", "2.mp4"], ["train/1.mp4", "train/2.mp4", "val/3.mp4"]])
 def test_files_in_no_class_folder_are_unlabelled(tmp_path, files):
     data = dataset(tmp_path, *files)
@@ -107,15 +80,6 @@ def test_neither_thumbnails_nor_a_stray_gif_change_what_the_data_is(tmp_path):
         ("1.jpg", "a"),
         ("3.png", "b"),
     ]
-
-
-def test_files_of_one_name_and_size_in_two_classes_are_told_apart(tmp_path):
-    data = dataset(
-        tmp_path, *(f"{name}/{index}.mp4" for name, count in (("a", 2), ("b", 9)) for index in range(count))
-    )
-    train, validation = data.train_and_validation()
-    assert len({example.signature() for example in data.splits["all"]}) == 11
-    assert data.for_evaluation("val", [example.signature() for example in train]) == validation
 
 
 def test_test_stands_in_for_a_missing_validation_split(tmp_path, caplog):

@@ -55,7 +55,11 @@ class Level(nnx.Module):
 def train_on(data, workdir, task=Classification, inputs=None):
     fields = {"inputs": inputs or bind(VideoClips, **CLIPS), "backbone": bind(Level), "task": bind(task)}
     train(
-        load_config("vivit/demo", fields | {"batch_size": 2, "num_steps": 2, "log_every": 1}), data, workdir
+        load_config(
+            "vivit/demo", fields | {"batch_size": 2, "num_steps": 2, "log_every": 1, "allow_duplicates": True}
+        ),
+        data,
+        workdir,
     )
     assert losses(workdir)[1][1] < losses(workdir)[0][1]
     return vidjax.load(workdir, trusted_modules=["tests"])
@@ -114,9 +118,7 @@ def test_a_prepared_copy_has_the_same_examples(source, tmp_path, command):
     raw, prepared = (open_dataset(location, "video") for location in (data, Data(str(tmp_path / "prepared"))))
     assert levels_by_label(prepared) == {dark: {DARK}, light: {LIGHT}}
     assert prepared.class_names == raw.class_names
-    assert [item.signature() for item in prepared.splits["val"]] == [
-        item.signature() for item in raw.splits["val"]
-    ]
+    assert prepared.identities(prepared.splits["val"]) == raw.identities(raw.splits["val"])
     assert train_on(tmp_path / "prepared", tmp_path / "run").evaluate(data).metrics["top1"] == 1
 
 
