@@ -35,17 +35,18 @@ class Call:
         """Accepts only a subclass of `kind`, from this project or from a module that `trusted` names."""
         name = stored["class"]
         module, _, attribute = name.rpartition(".")
-        allowed = (*PROJECT_PACKAGES, *trusted)
-        if not any(module == package or module.startswith(f"{package}.") for package in allowed):
+        if not _is_within(module, (*PROJECT_PACKAGES, *trusted)):
             raise UserError(
                 f"it names the class {name}, and importing {module} would run that module's code. "
                 f"If you trust it, pass --trust {module}, or trusted_modules=[{module!r}] in Python."
             )
+        if not _is_within(module, trusted) and _is_program(module):
+            raise UserError(f"it names {name} where a {kind.__name__} belongs.")
         try:
             factory = getattr(importlib.import_module(module), attribute)
         except (ImportError, AttributeError) as error:
             raise UserError(f"it needs the class {name}, which cannot be imported ({error}).") from error
-        if not (inspect.isclass(factory) and issubclass(factory, kind)):
+        if not (inspect.isclass(factory) and issubclass(factory, kind)) or inspect.isabstract(factory):
             raise UserError(f"it names {name} where a {kind.__name__} belongs.")
 
         def read(value: Any) -> Any:
@@ -57,6 +58,15 @@ class Call:
             )
 
         return cls(factory, {key: read(value) for key, value in stored.items() if key != "class"})
+
+
+def _is_within(module: str, packages: Collection[str]) -> bool:
+    return any(module == package or module.startswith(f"{package}.") for package in packages)
+
+
+def _is_program(module: str) -> bool:
+    """Those of our modules that are meant to be run. They define no part of a model."""
+    return "__" in module or _is_within(module, ("vidjax.cli", "vidjax.configs"))
 
 
 def parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

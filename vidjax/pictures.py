@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw, ImageFont
 from vidjax.data.images import FIRST_FRAME
 from vidjax.data.masks import mask_colours
 from vidjax.data.storage import Storage
-from vidjax.storage import as_path, staged
+from vidjax.storage import as_path
+from vidjax.storage.outputs import writing_output
 from vidjax.tasks import MaskPrediction, Prediction
 
 _MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
@@ -80,6 +81,6 @@ def save_beside_each_other(
         if not any(path.exists() for path in paths.values()):
             break
     for kind, path in paths.items():
-        with staged(path) as file:
+        with writing_output(path, command="predict") as file:
             pictures[kind].save(file)
     return {kind: str(path) for kind, path in paths.items()}

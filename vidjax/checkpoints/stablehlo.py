@@ -11,8 +11,8 @@ from vidjax.errors import UserError
 from vidjax.layers.platforms import portable
 from vidjax.storage import (
     Path,
-    write_whole,
 )
+from vidjax.storage.outputs import write_output
 
 _MAX_BYTES = 2_000_000_000  # The weights are constants of the program, whose container holds 2 GiB.
 
@@ -38,7 +38,8 @@ def export_stablehlo(path: Path, description: Description, weights: Weights) -> 
     views = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *inputs.host_shape), inputs.host_dtype)
     with portable():
         program = jax.export.export(jax.jit(jax.vmap(one_view)), platforms=("cpu", "cuda", "tpu"))(views)
-    write_whole(path, program.mlir_module() if path.suffix == ".mlir" else program.serialize())
+    content = program.mlir_module() if path.suffix == ".mlir" else bytes(program.serialize())
+    write_output(path, content, command="export")
     about = {
         "input": str(program.in_avals[0]),
         "output": str(program.out_avals[0]),
@@ -47,4 +48,4 @@ def export_stablehlo(path: Path, description: Description, weights: Weights) -> 
         else None,
         "inputs": description.inputs_call.to_json(),
     }
-    write_whole(notes, json.dumps(about, indent=1) + "\n")
+    write_output(notes, json.dumps(about, indent=1) + "\n", command="export")

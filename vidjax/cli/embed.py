@@ -22,16 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
-    from vidjax.storage import (
-        as_path,
-        staged,
-    )
+    from vidjax.storage import as_path
+    from vidjax.storage.outputs import check_output, writing_output
 
     output = as_path(arguments.output)
     if output.suffix != ".npz":
         raise UserError(f"--output must name an .npz file, not {output}.")
+    check_output(output, command="embed", inputs=arguments.files)
     model = options.read_model(arguments)
-    output.parent.mkdir(parents=True, exist_ok=True)
     paths, rows, status = [], [], 0
     for path, features in model.embed_each(arguments.files):
         if isinstance(features, MediaError):
@@ -41,6 +39,6 @@ def run(arguments: argparse.Namespace) -> int:
             paths.append(path)
             rows.append(features)
     if rows:
-        with staged(output) as file:
+        with writing_output(output, command="embed") as file:
             np.savez(file, paths=np.array(paths), features=np.stack(rows))
     return status

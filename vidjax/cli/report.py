@@ -29,16 +29,14 @@ def run(arguments: argparse.Namespace) -> None:
     from vidjax.inference import load
     from vidjax.report.findings import Findings
     from vidjax.report.page import find_runs, render
-    from vidjax.storage import (
-        as_path,
-        write_whole,
-    )
+    from vidjax.storage import as_path
+    from vidjax.storage.outputs import check_output, write_output
 
     output = as_path(arguments.output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output must name an .html file, not {output}.")
     runs = find_runs(arguments.runs)
-    output.parent.mkdir(parents=True, exist_ok=True)
+    check_output(output, command="report")
     findings: list[Findings | None] = []
     for each in runs:
         if arguments.data:
@@ -49,5 +47,5 @@ def run(arguments: argparse.Namespace) -> None:
             )
         else:
             findings.append(Findings.read(each.findings_file) if each.findings_file.exists() else None)
-    write_whole(output, render(runs, findings).encode(errors="replace").decode())
+    write_output(output, render(runs, findings).encode(errors="replace"), command="report")
     print(f"Wrote {output}.")

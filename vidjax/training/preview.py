@@ -16,7 +16,8 @@ from vidjax.data.sources import open_dataset
 from vidjax.data.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
-from vidjax.storage import as_path, staged
+from vidjax.storage import as_path
+from vidjax.storage.outputs import check_output, writing_output
 from vidjax.training.experiment import Experiment
 from vidjax.training.step import augmented
 
@@ -28,14 +29,16 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
         raise UserError(
             "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
         )
+    check_output(path, command="preview")
     dataset = open_dataset(data, inputs.kind)
+    read = [example.path for example in dataset.for_evaluation("all") if example.file_name == path.name]
     drawn, captions = (
         _training_batch(experiment, inputs, dataset, step, count)
         if split == "train"
         else _views(inputs, dataset, split, count)
     )
     pixels = pictures.to_pixels(drawn)
-    with staged(path) as file:
+    with writing_output(path, command="preview", inputs=read) as file:
         if path.suffix.lower() == ".gif":
             first, *rest = (pictures.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
             milliseconds = max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0]))
