@@ -36,6 +36,7 @@ def desk(tmp_path_factory):
         label, pixels = "ab"[index % 2], rng.integers(256, size=(48, 64, 3), dtype=np.uint8)
         write_video_with_sound(path("my_videos", split, label, f"{index}.mp4"), rng)
         write_video_with_sound(path("footage", f"{index}.mp4"), rng)
+        write_video_with_sound(path("footage_by_subject", label, f"subject{index // 2}.mp4"), rng)
         with wave.open(str(path("my_sounds", label, f"{index}.wav")), "wb") as file:
             file.setparams((1, 2, 8000, 0, "NONE", ""))
             file.writeframes(rng.bytes(8000))

@@ -60,6 +60,10 @@ def status_of(path: PathLike) -> Status:
     """Raises `FileNotFoundError` if there is nothing at `path`."""
     if isinstance(path, BucketPath) or is_url(path):
         return cast(BucketPath, as_path(path)).status()
+    return _local_status(path)
+
+
+def _local_status(path: str | os.PathLike[str]) -> Status:
     found = os.stat(path)  # noqa: PTH116 - Making a path object takes as long, and datasets are large.
     return Status(stat.S_ISDIR(found.st_mode), found.st_size, f"{found.st_mtime_ns}:{found.st_ctime_ns}")
 
@@ -69,10 +73,13 @@ def statuses_of(paths: Sequence[str]) -> dict[str, Status]:
     found: dict[str, Status] = {}
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in dict.fromkeys(paths):
-        if is_url(path):
+        if _BUCKET_URL.match(path):
             by_folder[path.rpartition("/")[0]].append(path)
-        else:
-            found |= _statuses_one_by_one([path])
+            continue
+        try:  # noqa: SIM105 - A context manager would take as long as the call.
+            found[path] = _local_status(path)
+        except OSError:
+            pass
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         for statuses in pool.map(_statuses_in_one_folder, by_folder.values()):
             found |= statuses

@@ -23,10 +23,10 @@ def read_entries(keys: Sequence[str]) -> dict[str, Entry]:
     found = {}
     remaining = iter(keys)
     with contextlib.suppress(OSError, sqlite3.Error), _database() as database:
-        while some := list(map(_encode, itertools.islice(remaining, _KEYS_IN_A_QUERY))):
+        while some := {_encode(key): key for key in itertools.islice(remaining, _KEYS_IN_A_QUERY)}:
             query = f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(some))})"
-            for key, stamp, witness, value in database.execute(query, some):
-                found[_decode(key)] = Entry(stamp, _decode(witness), value)
+            for key, stamp, witness, value in database.execute(query, list(some)):
+                found[some[key]] = Entry(stamp, _decode(witness) if witness else "", value)
     return found
 
 

@@ -60,7 +60,7 @@ def group_examples(
         levels.append(_components(len(firsts), pairs)[recordings])
     copies = _loosest_that_fits(levels[:2], classes)
     numbers = _loosest_that_fits(levels, classes)
-    notes += _describe("are re-encoded or resized copies", examples, copies, recordings)
+    notes += _describe("are re-encoded copies, or nearly alike", examples, copies, recordings)
     notes += _describe("seem to share a scene", examples, numbers, copies)
     if len(np.unique(numbers)) > len(np.unique(levels[-1])):
         notes.append("some clips that look alike had to be parted, so that each class is on both sides")
@@ -75,12 +75,14 @@ def _pairs_by_level(found: list[bytes | None], classes: np.ndarray, *, scenes: b
     levels = [copies]
     if scenes:
         levels.append(fixed_camera)
-        units = similarity.unit_layouts(table.layout)
         order = np.argsort(classes[rows], kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(classes[rows][order])) + 1)
-        small = [each for each in members if len(each) <= _MAX_CLASS_FOR_LOOSE_SCENES]
-        for distance in similarity.MOVED_CAMERA if small else ():
-            levels.append(np.hstack([similarity.pairs_within(units, each, distance) for each in small]))
+        by_class = [
+            similarity.loose_pairs(table.layout, each)
+            for each in members
+            if len(each) <= _MAX_CLASS_FOR_LOOSE_SCENES
+        ]
+        levels += [np.hstack(pairs) for pairs in zip(*by_class, strict=True)]
     return [rows[pairs] for pairs in levels]
 
 

@@ -12,9 +12,12 @@ from vidjax.data.recordings import Fingerprint
 # A copy's hashes differ in at most this many of their 256 bits, and its layout by this many levels (RMS).
 _COPY_BITS, _COPY_LEVELS = 48, 3.5
 _MAX_BRIGHTNESS_SHIFT = 8.0
-# Distances between layouts at unit contrast: 0.2 is a correlation of 0.98, and 0.55 one of 0.85.
-FIXED_CAMERA = 0.2
-MOVED_CAMERA = (0.35, 0.45, 0.55)
+# Distances between layouts at unit contrast: 0.2 is a correlation of 0.98, and 0.45 one of 0.9.
+_COPY_LAYOUT = 0.25
+_FIXED_CAMERA = 0.2
+# A camera that moves keeps one or the other: (distance of layouts, distance of palettes), ever looser.
+_MOVED_CAMERA = ((0.35, 0.15), (0.45, 0.2), (0.45, 0.25), (0.45, 0.3))
+_CHROMA_WEIGHT = 3
 _MIN_CONTRAST = 1.0  # Levels. A flatter layout says nothing about a scene.
 
 _NUM_SORTS = 8
@@ -40,16 +43,33 @@ def near_pairs(fingerprints: Fingerprint) -> tuple[np.ndarray, np.ndarray]:
             correlations = np.einsum("nd,nd->n", ordered[gap:], ordered[:-gap])
             distances = np.sqrt(np.maximum(2 - 2 * correlations, 0))
             pairs = np.stack([order[gap:], order[:-gap]])
-            scenes.append(pairs[:, distances <= FIXED_CAMERA])
-            plausible = pairs[:, ~(distances > MOVED_CAMERA[-1])]
+            scenes.append(pairs[:, distances <= _FIXED_CAMERA])
+            plausible = pairs[:, ~(distances > _COPY_LAYOUT)]  # Flat layouts too.
             copies.append(plausible[:, _are_copies(fingerprints, *plausible)])
     return np.concatenate(copies, axis=1), np.concatenate(scenes, axis=1)
 
 
-def pairs_within(units: np.ndarray, rows: np.ndarray, distance: float) -> np.ndarray:
-    """Row numbers [2, pairs] of all pairs among a few `rows` whose unit layouts are that close."""
-    is_near = 2 - 2 * units[rows] @ units[rows].T <= distance**2
-    return rows[np.array(np.nonzero(np.triu(is_near, 1)))]
+def loose_pairs(layouts: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """Compares all pairs of a few `rows`. For each level of looseness, the row numbers [2, pairs] alike."""
+    layout_distances = _distances(unit_layouts(layouts[rows]))
+    palette_distances = _distances(_palettes(layouts[rows]))
+    levels = []
+    for layout_limit, palette_limit in _MOVED_CAMERA:
+        are_alike = (layout_distances <= layout_limit) | (palette_distances <= palette_limit)
+        levels.append(rows[np.array(np.nonzero(np.triu(are_alike, 1)))])
+    return levels
+
+
+def _palettes(layouts: np.ndarray) -> np.ndarray:
+    """[N, 48]: the cells' log brightnesses and colour casts, each sorted, so that places do not count."""
+    cells = np.log(layouts.reshape(len(layouts), 16, 3) + 4.0)  # The offset damps noise in the dark.
+    brightness = cells.mean(axis=2)
+    red, blue = (_CHROMA_WEIGHT * (cells[..., channel] - brightness) for channel in (0, 2))
+    return np.hstack([np.sort(values, axis=1) for values in (brightness, red, blue)]) / 4
+
+
+def _distances(vectors: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(vectors[:, None] - vectors, axis=-1)
 
 
 def _sorts(units: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
