@@ -127,6 +127,7 @@ class Dataset:
             logger.info(f"{self.location} has no val split: using test.")
             split = "test"
         derivable = ("train", "val") if history.with_labels else ("val",) if UNSPLIT in self.splits else ()
+        chosen: Sequence[Example]
         if not self.has_validation and split in derivable:
             chosen = self._derived_split(split, history)
         elif split == "train":

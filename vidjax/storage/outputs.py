@@ -82,4 +82,4 @@ def _read_receipt(path: Path) -> tuple[str | None, list[str]]:
 
 def _digest(path: Path) -> str:
     with open_for_reading(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
