@@ -85,6 +85,12 @@ class Contrastive(Task):
     def loss(
         self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Takes every row for a different recording."""
+        return self.whole_batch_loss(model, inputs, targets, key, jnp.arange(len(targets)))
+
+    def whole_batch_loss(
+        self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array, recordings: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         if getattr(inputs, "ndim", 0) != 6:
             raise UserError(
                 "The Contrastive task needs two clips of each video: set inputs to bind(ClipPairs)."
@@ -94,7 +100,8 @@ class Contrastive(Task):
         projections = einops.rearrange(
             model.projection(model(clips, key=key)), "(n two) d -> (two n) d", two=2
         )
-        return info_nce(projections, self.temperature), contrast_metrics(projections, self.temperature)
+        loss = info_nce(projections, self.temperature, recordings)
+        return loss, contrast_metrics(projections, self.temperature, recordings)
 
     def with_references(self, outputs: np.ndarray, targets: np.ndarray) -> Task:
         return NearestNeighbours(self.output_names, outputs, targets) if self.is_scored else self

@@ -78,7 +78,8 @@ def test_broken_files_are_named_and_counted_but_never_scored(command, trained, v
     broken = [data / "down" / "000.mp4", data / "left" / "001.mp4", data / "up" / "001.mp4"]
     for path in broken:
         path.write_text("not a video")
-    output = command("evaluate", trained, "--data", data)
+    output = command("evaluate", trained, "--data", data, status=1)
+    assert "3 of its 8 examples could not be read" in output.err
     assert (json.loads(output.out)["num_examples"], json.loads(output.out)["num_skipped"]) == (5, 3)
     assert all(str(path) in output.err for path in broken)
     output = command("predict", trained, data, status=1)
@@ -185,7 +186,10 @@ def test_a_workdir_with_something_else_in_it_is_left_alone(command, run_copy, vi
     for arguments, message in [
         ([*flags(seed=1), "--data", videos, "--workdir", run_copy], "seed: 0 -> 1"),
         ([*flags(), "--config.augment=None", "--data", videos, "--workdir", run_copy], "augment"),
-        ([*flags(), "--data", other, "--workdir", run_copy], "with other files or labels"),
+        (
+            [*flags(), "--data", other, "--workdir", run_copy],
+            "1 of the run's 24 examples are gone or changed",
+        ),
         ([*flags(num_steps=5), "--data", videos, "--workdir", run_copy], "already at step 12"),
         ([*flags(), "--data", videos, "--workdir", other], "not a vidjax run"),
     ]:
@@ -246,7 +250,7 @@ def test_a_saved_model_predicts_as_its_run_and_imports_only_what_is_trusted(
         ({"backbone": {"class": "my_models.Net"}}, "--trust my_models"),
         ({"backbone": {"class": "vidjax.cli.main"}}, "where a Module belongs"),
         ({"class_names": ["a", "b"]}, "but the model needs"),
-        ({"version": 2}, "Upgrade vidjax"),
+        ({"version": 3}, "Upgrade vidjax"),
     ]:
         (tmp_path / "model" / "model.json").write_text(json.dumps(record | change))
         assert message in command("predict", tmp_path / "model", videos / "test", status=1).err

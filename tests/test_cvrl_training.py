@@ -8,15 +8,18 @@ import numpy as np
 import pytest
 
 import vidjax
+from cvrl_jax import info_nce
+from cvrl_jax.loss import contrast_metrics
 from cvrl_jax.task import NearestNeighbours
 from tests import jobs
 from tests.support import assert_close, final_weights, losses
 from vidjax import UserError
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config
-from vidjax.data import Example
-from vidjax.data.examples import labelled_subset
+from vidjax.data import from_arrays
+from vidjax.training.experiment import Experiment
 from vidjax.training.loop import train
+from vidjax.training.preparation import prepare
 
 QUICK = {
     "inputs.num_frames": 4,
@@ -116,16 +119,16 @@ def test_negatives_are_never_lost_silently(videos, tmp_path, overrides, message)
 
 
 def test_label_subsets_are_balanced_nested_and_never_empty_a_class():
-    examples = [
-        Example(f"{name}/{index}.mp4", (name,))
-        for name, count in (("a", 300), ("b", 100), ("c", 4))
-        for index in range(count)
-    ]
-    tenth, hundredth = (labelled_subset(examples, fraction) for fraction in (0.1, 0.01))
+    labels = ["a"] * 300 + ["b"] * 100 + ["c"] * 4
+    dataset = from_arrays(
+        np.random.default_rng(0).integers(256, size=(404, 1, 2, 2, 3), dtype=np.uint8), labels
+    )
+    examples = list(dataset.training_examples)
+    tenth, hundredth = (dataset.labelled_subset(examples, fraction) for fraction in (0.1, 0.01))
     assert [
         [sum(item.labels == (name,) for item in subset) for name in "abc"] for subset in (tenth, hundredth)
     ] == [[30, 10, 1], [3, 1, 1]]
-    assert set(hundredth) < set(tenth) == set(labelled_subset(examples[::-1], 0.1))
+    assert set(hundredth) < set(tenth) == set(dataset.labelled_subset(examples[::-1], 0.1))
 
 
 def test_one_near_neighbour_outvotes_several_far_ones():
@@ -135,3 +138,53 @@ def test_one_near_neighbour_outvotes_several_far_ones():
     assert [
         task.predict("", task.merge_views(np.array([query]))).prediction for query in ([1, 0.1], [1, 0.4])
     ] == ["a", "b"]
+
+
+def test_rows_of_one_recording_are_not_each_others_negatives():
+    recordings = np.array([0, 0, 0, 1])
+    # With equal projections, a row's loss is the log of its candidates: the partner and the negatives.
+    assert_close(info_nce(np.ones((8, 3)), 0.1, recordings), 2 * np.mean(np.log([3, 3, 3, 7])), 1e-5)
+    projections = np.tile(np.eye(2)[recordings], (2, 1))
+    assert contrast_metrics(projections, 0.1, recordings)["accuracy"] == 1
+    assert contrast_metrics(projections, 0.1)["accuracy"] == 0.5
+
+
+def test_training_masks_copies_and_segments_of_a_recording(videos, tmp_path):
+    for name, source in {"a": "up", "copy": "up", "b": "down"}.items():
+        shutil.copy(videos / "train" / source / "000.mp4", tmp_path / f"{name}.mp4")
+    table = tmp_path / "clips.csv"
+    table.write_text("path,start,end\na.mp4,0,0.4\na.mp4,0.4,0.8\ncopy.mp4,0,0.8\nb.mp4,0,0.8\n")
+    # At this temperature all similarities count alike.
+    config = load_config("cvrl/pretrain_small", SMALL | {"num_steps": 1, "task.temperature": 1e6})
+    train(config, table, tmp_path / "run")
+    # A batch of 8 has six rows of one recording, and two of the other.
+    assert_close(losses(tmp_path / "run")[0][1], 2 * np.mean(np.log([5] * 6 + [13] * 2)), 1e-4)
+    assert Run(tmp_path / "run").read()["order"] == "spaced"
+
+    table.write_text("path\na.mp4\ncopy.mp4\n")
+    with pytest.raises(UserError, match="one recording"):
+        train(config, table, tmp_path / "other")
+
+
+def test_a_run_that_recorded_no_order_goes_on_with_independent_shuffles(pretrained, videos, tmp_path):
+    run = Run(shutil.copytree(pretrained, tmp_path / "run"))
+    run.write({name: value for name, value in run.read().items() if name != "order"})
+    job = prepare(Experiment.from_config(load_config("cvrl/pretrain_small", SMALL)), videos, run)
+    second_epoch = [job.stream.index_at(position) for position in range(24, 48)]
+    assert second_epoch == np.random.default_rng([1, 0, 1]).permutation(24).tolist()
+    assert job.record["order"] == "shuffled"
+
+
+@pytest.mark.slow
+def test_two_hosts_mask_each_others_rows(videos, tmp_path):
+    for name in ("up", "down"):
+        shutil.copy(videos / "train" / name / "000.mp4", tmp_path / f"{name}.mp4")
+    (tmp_path / "clips.csv").write_text("path\nup.mp4\ndown.mp4\n")
+    fields = SMALL | {"num_steps": 1, "task.temperature": 1e6}
+    arguments = [
+        "--config=cvrl/pretrain_small",
+        *(f"--config.{name}={value}" for name, value in fields.items()),
+    ]
+    arguments += ["--data", tmp_path / "clips.csv", "--workdir", tmp_path / "run"]
+    jobs.finish(jobs.start("train", *arguments, processes=2))
+    assert_close(losses(tmp_path / "run")[0][1], 2 * np.log(9), 1e-4)

@@ -17,7 +17,9 @@ from vidjax.blueprint import Blueprint
 from vidjax.config import load_config
 from vidjax.data import Data, ImagesWithMasks
 from vidjax.data.masks import read_mask
+from vidjax.data.media import read_video
 from vidjax.data.sources import open_dataset
+from vidjax.data.synthetic import write_video
 from vidjax.tasks import Segmentation
 from vidjax.tasks.segmentation import likeliest
 from vidjax.training.loop import train
@@ -249,3 +251,30 @@ def test_check_counts_the_pictures_that_hold_each_class(pictures, command):
         line.split()[0]: line.split()[1:] for line in command("check", pictures).out.splitlines() if line
     }
     assert counts["red"][0] == str(sum(1 in draw_mask(seed, (3, 3 + seed % 3)) for seed in range(11)))
+
+
+def test_a_video_gets_a_mask_for_each_frame(segmenter, tmp_path, command, monkeypatch):
+    monkeypatch.setattr("vidjax.video_frames._MAX_DECODED_BYTES", 2 * 60 * 80 * 3)  # Two frames at a time.
+    clip = tmp_path / "footage" / "clip.mp4"
+    write_video(clip, COLOURS[np.stack([draw_mask(seed) for seed in range(5)])])
+    frames = read_video(clip)
+    model = vidjax.load(segmenter)
+    expected = [result.mask for result in model.predict(list(frames))]
+    assert len({mask.tobytes() for mask in expected}) == 5
+    results = model.predict(clip)
+    assert [result.frame for result in results] == list(range(5))
+    assert np.array_equal([result.mask for result in results], expected)
+    assert [result.image.base.shape[0] for result in model.predict_each(clip)] == [2, 2, 2, 2, 1]
+
+    (clip.parent / "cut.mp4").write_bytes(clip.read_bytes()[:200])
+    output = command("predict", segmenter, clip.parent, "--json", "--output", tmp_path / "out", status=1)
+    assert "cut.mp4" in output.err
+    rows = list(map(json.loads, output.out.splitlines()))
+    assert [row["mask"] for row in rows] == [
+        str(tmp_path / f"out/clip_{frame:06}_mask.png") for frame in range(5)
+    ]
+    assert np.array_equal([read_mask(row["mask"]) for row in rows], expected)
+    blend = (frames[4] / 2 + np.asarray(Image.open(rows[4]["mask"]).convert("RGB")) / 2)[
+        40:
+    ]  # Below the legend.
+    assert_close(np.asarray(Image.open(rows[4]["overlay"]))[40:], blend, 1)

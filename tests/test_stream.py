@@ -25,7 +25,12 @@ def stream(count=7, broken=(), seed=0, budget=3):
         Example(f"{'broken' * (index in broken)}{index}.mp4", (str(index),)) for index in range(count)
     ]
     return TrainingStream(
-        examples, Draws(num_frames=1, crop_size=2), lambda example: np.float32(example.labels), seed, budget
+        examples,
+        Draws(num_frames=1, crop_size=2),
+        lambda example: np.float32(example.labels),
+        seed,
+        budget,
+        order="shuffled",
     )
 
 
@@ -82,3 +87,46 @@ def test_repeated_augmentation_shows_each_example_twice_in_a_batch_with_other_dr
     assert np.array_equal(targets[:, ::2], targets[:, 1::2])
     assert sorted(targets[:, ::2].ravel()) == list(range(8))
     assert not np.array_equal(inputs[:, ::2], inputs[:, 1::2])
+
+
+@pytest.mark.parametrize("count", [*range(1, 42), 97, 1500])
+def test_spaced_epochs_are_whole_and_keep_an_examples_turns_apart(count):
+    spaced = dataclasses.replace(stream(count, seed=count), order="spaced")
+    for first_epoch in (0, 10**6):
+        positions = range(first_epoch * count, (first_epoch + 12) * count)
+        epochs = np.reshape([spaced.index_at(position) for position in positions], (12, count))
+        assert np.array_equal(np.sort(epochs), np.tile(np.arange(count), (12, 1)))
+        gaps = count + np.diff(np.argsort(epochs), axis=0)
+        assert gaps.min() >= 0.8 * count
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(7, 2), (20, 4), (100, 16), (300, 16)])
+def test_spaced_epochs_bring_nearly_every_pair_into_a_batch(count, batch_size):
+    spaced = dataclasses.replace(stream(count), order="spaced")
+    indices = [spaced.index_at(position) for position in range(200 * count)]
+    has_met = np.eye(count, dtype=bool)
+    for batch in np.reshape(indices, (-1, batch_size)):
+        has_met[np.ix_(batch, batch)] = True
+    assert has_met.mean() > 0.95
+
+
+def test_a_row_has_the_recording_of_the_file_that_stood_in():
+    recordings = np.array([0, 0, 1, 2, 2, 3, 4])
+    numbered = dataclasses.replace(stream(broken=[2]), recordings=recordings)
+    options = {"batch_size": 4, "rows": [2, 3], "workers": Workers(1), "broken": BrokenFiles(3)}
+    for batch in training_batches(numbered, steps=range(7), **options):
+        assert np.array_equal(batch["recordings"], recordings[batch["targets"][:, 0].astype(int)])
+
+
+def test_balanced_sampling_shows_classes_alike_and_each_example_in_turn():
+    labels = [0] * 12 + [1] * 3 + [2]
+    examples = [
+        Example(f"{'broken' * (index == 12)}{index}", (str(label),)) for index, label in enumerate(labels)
+    ]
+    balanced = dataclasses.replace(stream(), examples=examples, order="balanced")
+    assert np.bincount([balanced.index_at(position) for position in range(36)]).tolist() == [1] * 12 + [
+        4
+    ] * 3 + [12]
+    inputs, targets = batches(balanced, range(9))
+    assert np.bincount(targets.astype(int).ravel()).tolist() == [12, 12, 12]
+    assert np.array_equal(batches(dataclasses.replace(balanced), range(5, 9))[0], inputs[5:])

@@ -21,7 +21,7 @@ def test_label_smoothing():
 def test_a_tie_is_not_a_hit_for_every_class():
     task = Classification(class_names="abcdefg")
     assert task.metrics(np.zeros((7, 7)), np.eye(7)) == pytest.approx(
-        {"top1": 1 / 7, "top5": 5 / 7, "loss": np.log(7)}
+        {"top1": 1 / 7, "top5": 5 / 7, "mean_class_accuracy": 1 / 7, "loss": np.log(7)}
     )
     assert task.predict("x", np.zeros(7)).prediction == "a"
 
@@ -48,6 +48,7 @@ def test_verbs_and_nouns_have_their_own_softmax():
     )
     assert task.metrics(np.tile(probabilities, (4, 1)), targets) == {
         "top1": 0.25,
+        "mean_class_accuracy": 1 / 3,
         "verb_top1": 0.5,
         "noun_top1": 0.75,
     }

@@ -9,6 +9,7 @@ from flax import nnx
 
 from vidjax.blueprint import Blueprint
 from vidjax.calls import Call
+from vidjax.checkpoints.progress import Progress
 from vidjax.data.inputs import Inputs
 from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.tasks import Task
@@ -23,13 +24,18 @@ class Features(nnx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """`task_call` is None for a model with no head. `history` has the recordings that it was trained on."""
+    """Attributes:
+    task_call: None for a model with no head.
+    history: the recordings that it was trained on.
+    progress: the checkpoint that its weights are from, if they come from one of our runs.
+    """
 
     inputs_call: Call
     backbone_call: Call
     task_call: Call | None
     class_names: tuple[str, ...]
     history: History = NO_HISTORY
+    progress: Progress | None = None
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -53,6 +59,7 @@ class Description:
             "backbone": self.backbone_call.to_json(),
             "task": self.task_call and self.task_call.to_json(),
             "class_names": self.class_names,
+            "progress": self.progress and dataclasses.asdict(self.progress),
             **self.history.to_json(),
         }
 
@@ -64,4 +71,5 @@ class Description:
             stored["task"] and Call.from_json(stored["task"], Task, trusted),
             tuple(stored["class_names"]),
             History.from_json(stored),
+            Progress(**stored["progress"]) if stored.get("progress") else None,
         )

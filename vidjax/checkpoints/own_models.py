@@ -52,4 +52,5 @@ def read_own(path: Path, kind: type | None = None, trusted: tuple[str, ...] = ()
         new={},
         history=description.history,
         task=description.task_call,
+        progress=description.progress,
     )

@@ -10,6 +10,7 @@ from flax import nnx
 from vidjax.blueprint import Blueprint, Weights
 from vidjax.calls import Call, parameters
 from vidjax.checkpoints.description import Description, Features
+from vidjax.checkpoints.progress import Progress
 from vidjax.data.pixels import Rgb
 from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.errors import UserError, listing
@@ -30,6 +31,7 @@ class Pretrained:
         assumed: what the checkpoint does not say, and was taken by convention.
         history: as in `Description`, when the source is one of our own models.
         task: that the head was trained for, when the source is one of our own models.
+        progress: as in `Description`, likewise.
     """
 
     source: str
@@ -43,6 +45,7 @@ class Pretrained:
     assumed: tuple[str, ...] = ()
     history: History = NO_HISTORY
     task: Call | None = None
+    progress: Progress | None = None
 
     @property
     def num_outputs(self) -> int:
@@ -84,6 +87,7 @@ class Pretrained:
             task,
             class_names,
             self.history,
+            self.progress,
         )
         self.account_for(description.blueprint)
         return description

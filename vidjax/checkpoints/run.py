@@ -6,12 +6,10 @@ import re
 from typing import Any
 
 from vidjax.blueprint import Weights
+from vidjax.checkpoints.progress import UNRECORDED_SPLIT, Progress
 from vidjax.checkpoints.uploading import finished_steps
 from vidjax.errors import UserError, listing
-from vidjax.storage import (, write_whole
-    PathLike,
-    as_path,
-)
+from vidjax.storage import PathLike, as_path, write_whole
 from vidjax.storage.records import read_record, write_record
 
 FORMAT, VERSION = "vidjax run", 2
@@ -77,18 +75,37 @@ class Run:
 
     def read_weights(self, checkpoint: str | int) -> Weights:
         """The weights of the "last" or "best" checkpoint, or of a step, in host memory."""
-        from vidjax.checkpoints.store import best_step, read_weights
+        from vidjax.checkpoints.store import read_weights
+
+        step = self._step_of(checkpoint, self._named_steps())
+        return read_weights(self.checkpoints / str(step))
+
+    def progress(self, checkpoint: str | int, record: dict[str, Any]) -> Progress:
+        """Of the "last" or "best" checkpoint, or of a step. `record` is the run's own."""
+        named = self._named_steps()
+        step = self._step_of(checkpoint, named)
+        # Asking for the best step by its number picks it just the same.
+        was_picked = checkpoint == "best" or (step == named.get("best") and step != named["last"])
+        split = record["data"].get("validation_split", UNRECORDED_SPLIT)
+        return Progress(
+            step,
+            record["num_steps"],
+            finished=named["last"] >= record["num_steps"],
+            checkpoint_picked_on=split if was_picked else None,
+        )
+
+    def _named_steps(self) -> dict[str, int]:
+        from vidjax.checkpoints.store import best_step
 
         steps = self.steps()
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet. Run `vidjax train` again to continue it.")
-        named = {
-            "last": steps[-1],
-            "best": best_step(self.scores(), steps),
-            **{str(step): step for step in steps},
-        }
-        step = named.get(str(checkpoint))
-        if step is None:
-            choices = [name for name in named if named[name] is not None]
-            raise UserError(f"{self.path} has no {checkpoint!r} checkpoint. It has: {', '.join(choices)}.")
-        return read_weights(self.checkpoints / str(step))
+        named = {"last": steps[-1]}
+        if (best := best_step(self.scores(), steps)) is not None:
+            named["best"] = best
+        return named | {str(step): step for step in steps}
+
+    def _step_of(self, checkpoint: str | int, named: dict[str, int]) -> int:
+        if str(checkpoint) not in named:
+            raise UserError(f"{self.path} has no {checkpoint!r} checkpoint. It has: {', '.join(named)}.")
+        return named[str(checkpoint)]

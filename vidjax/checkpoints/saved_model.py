@@ -1,5 +1,6 @@
-"""A saved model: a folder with `model.json` and `model.safetensors`. Runs open through the same door."""
+"""A saved model: a folder with `model.json` and `model.safetensors`. `read_model` also accepts a run."""
 
+import dataclasses
 import json
 import logging
 from collections.abc import Collection
@@ -38,9 +39,8 @@ def save_model(folder: Path, description: Description, weights: Weights) -> None
     check_free(folder)
     arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(arrays))
-    write_record(
-        folder / RECORD_FILE, FORMAT, VERSION, description.to_json()
-    )  # Last: it marks the folder whole.
+    # The record comes last, since it marks the folder as whole.
+    write_record(folder / RECORD_FILE, FORMAT, VERSION, description.to_json())
 
 
 def read_model(
@@ -62,7 +62,10 @@ def read_model(
         )
     run = Run(path)
     if run.exists():
-        stored, weights = run.read()["model"], run.read_weights(checkpoint)
+        run_record = run.read()
+        progress = run.progress(checkpoint, run_record)
+        stored = run_record["model"] | {"progress": dataclasses.asdict(progress)}
+        weights = run.read_weights(progress.step)
     elif checkpoint != "last":
         raise UserError(
             f"{path} is a saved model, which has one set of weights and no {checkpoint!r} checkpoint."
@@ -80,4 +83,9 @@ def read_model(
         raise UserError(f"Cannot load {path}: its description has no {json.dumps(error.args[0])}.") from error
     except (UserError, TypeError) as error:
         raise UserError(f"Cannot load {path}: {error}") from error
+    if description.progress and not description.progress.finished:
+        logger.warning(
+            f"{path} is from an unfinished run: these are the weights of step {description.progress.step} "
+            f"of {description.progress.num_steps}."
+        )
     return description, weights

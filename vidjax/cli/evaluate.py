@@ -2,7 +2,8 @@
 
     vidjax evaluate runs/a --data my_videos --output results
 
-Prints the metrics as JSON. Classes are matched by name. A broken file is named and counted, never replaced.
+Prints the metrics as JSON. Classes are matched by name. A broken file is named and counted, never replaced,
+and the exit status is then 1, unless the dataset is known to lose files, as Kinetics is.
 """
 
 import argparse
@@ -23,32 +24,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="val",
         help="val (default), train, test or all; with no splits, val is all that it did not train on",
     )
+    parser.add_argument("--num-clips", type=int, metavar="N", help="views along time (default: the model's)")
+    parser.add_argument(
+        "--num-crops", type=int, metavar="N", help="crops of each clip (default: the model's)"
+    )
     parser.add_argument("--output", metavar="DIR", help="writes DIR/metrics.json and DIR/predictions.csv")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     options.join_hosts(arguments)
 
     from vidjax.console import progress_bar
-    from vidjax.storage import (
-        as_path,
-    )
+    from vidjax.training.evaluation import check_results_folder
     from vidjax.training.hosts import is_lead_host
 
-    model = options.read_model(arguments)
-    output = as_path(arguments.output) if arguments.output and is_lead_host() else None
+    data = options.read_data(arguments)
+    inputs = [path for path in (data.location, data.classes) if path]
+    output = arguments.output if is_lead_host() else None
     if output:
-        output.mkdir(parents=True, exist_ok=True)  # Fails now, not after the work.
+        check_results_folder(output, inputs)  # Fails now, not after the work.
+    model = options.read_model(arguments)
     with progress_bar() as progress:
         bar = progress.add_task("evaluate", total=None, status="")
         result = model.evaluate(
-            options.read_data(arguments),
+            data,
             arguments.split,
             lambda total: progress.update(bar, total=total, advance=1),
+            num_clips=arguments.num_clips,
+            num_crops=arguments.num_crops,
         )
     if output:
-        result.write(output)
+        result.write(output, inputs)
+    is_incomplete = bool(result.skipped) and not result.skipping_is_normal
     if is_lead_host():
         for message in result.skipped:
             logger.warning(f"Not scored: {message}")
         print(json.dumps(result.metrics))
+        if is_incomplete:
+            num_listed = len(result.skipped) + len(result.examples)
+            logger.warning(
+                f"This is not the score of the whole split: {len(result.skipped)} of its {num_listed} "
+                "examples could not be read. Repair them, or take them out of the data."
+            )
+    return 1 if is_incomplete else 0

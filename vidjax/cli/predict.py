@@ -5,13 +5,15 @@
     vidjax predict runs/a clip.mp4 --draw
 
 Prints the path, the class and its probability. A segmentation model writes a mask and an overlay for each
-picture. Broken files are named on stderr, and the exit status is then 1.
+image, and for each frame of a video. Broken files are named on stderr, and the exit status is then 1.
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 import sys
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from vidjax.cli import options
@@ -50,7 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model, status = options.read_model(arguments), 0
+    from vidjax.tasks import MaskPrediction
+
+    model = options.read_model(arguments)
+    status = 0
     for result in model.predict_each(arguments.files, window=arguments.window, step=arguments.window_step):
         if isinstance(result, MediaError):
             print(f"vidjax: {result}", file=sys.stderr)
@@ -61,6 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.json:
             top = dict(itertools.islice(result.scores.items(), 5))
             fields = {"path": result.path, **span, "prediction": result.prediction, "score": result.score}
+            if isinstance(result, MaskPrediction) and result.frame is not None:
+                fields["frame"] = result.frame
             print(json.dumps(fields | {"top": top} | pictures), flush=True)
         else:
             times = (f"{seconds:.2f}" for seconds in span.values())
@@ -78,9 +85,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _write_pictures(model: "Model", result: "Prediction", arguments: argparse.Namespace) -> dict[str, str]:
     from vidjax import pictures
+    from vidjax.mask_images import mask_and_overlay
     from vidjax.tasks import MaskPrediction
 
     drawn = {"focus": model.draw_focus(result)} if arguments.draw else {}
     if isinstance(result, MaskPrediction):
-        drawn |= pictures.mask_and_overlay(result, model.class_names)
+        drawn |= mask_and_overlay(result, model.class_names)
+        if result.frame is not None:
+            # A frame's files are named by its number, so that they sort in the video's order.
+            name = f"{PurePosixPath(result.path).stem}_{result.frame:06}.png"
+            result = dataclasses.replace(result, path=name, start=None)
     return pictures.save_beside_each_other(drawn, arguments.output, result)

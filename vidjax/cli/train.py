@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sweep",
         metavar="NAME",
-        help="trains each run of one of the config's sweeps, in a folder inside RUN",
+        help="trains each run of a sweep in a folder inside RUN: folds, seeds, or one of the config's",
     )
     parser.add_argument(
         "--profile",

@@ -11,7 +11,7 @@ import numpy as np
 from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.images import FIRST_FRAME
-from vidjax.data.masks import IGNORED, Masked, mask_colours, picture_size
+from vidjax.data.masks import IGNORED, Masked, mask_colours
 from vidjax.data.pixels import Pixels
 from vidjax.errors import MediaError, UserError
 
@@ -101,7 +101,7 @@ class ImagesWithMasks(Pixels):
 
     def join_views(self, example: Example, outputs: np.ndarray) -> np.ndarray:
         """Lays the windows' maps [views, h, w, K] into one [1, H, W, K], with the mean where they overlap."""
-        size, corners = self._windows(picture_size(example.path))
+        size, corners = self._windows(image_size(example))
         _, height, width, count = outputs.shape
         stride = self.crop[0] // height
         total = np.zeros((size[0] // stride, size[1] // stride, count), np.float32)
@@ -130,3 +130,8 @@ class ImagesWithMasks(Pixels):
             for side, kept in zip((height, width), self.crop, strict=True)
         )
         return (height, width), list(itertools.product(*starts))
+
+
+def image_size(example: Example) -> sampling.Size:
+    with contextlib.closing(example.storage.footage(example.path, 1.0)) as image:
+        return image.size

@@ -13,7 +13,7 @@ from PIL import Image
 
 from vidjax.data import Example, Inputs, sampling
 from vidjax.data.pixels import Pixels
-from vidjax.errors import MediaError
+from vidjax.errors import MediaError, UserError
 from vidjax.storage import (
     Path,
     write_whole,
@@ -69,7 +69,13 @@ class Findings:
 
     @classmethod
     def read(cls, path: Path) -> "Findings":
-        return cls(**json.loads(path.read_bytes()))
+        try:
+            return cls(**json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"{path} is damaged ({error}). Delete it to report without the last validation's details, or "
+                "add --data DATA to score the run afresh."
+            ) from error
 
     def write(self, path: Path) -> None:
         write_whole(path, json.dumps(vars(self)))

@@ -13,9 +13,8 @@ from vidjax.data.names import natural_order
 from vidjax.errors import UserError
 from vidjax.report.charts import curves, run_colour
 from vidjax.report.findings import Findings
-from vidjax.storage import (
-    absolute,
-)
+from vidjax.report.spread import metric_name, spreads
+from vidjax.storage import absolute
 
 _MAX_LABELLED_CLASSES, _NUM_PAIRS = 20, 15
 
@@ -72,7 +71,8 @@ def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
     records, logs = [run.read() for run in runs], [run.metrics() for run in runs]
     paths = [str(absolute(run.path)) for run in runs]
     common = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - `commonpath` spoils URLs.
-    fields = [record["config"] | {"data": record["data"]["location"]} for record in records]
+    run_names = [path.removeprefix(common).lstrip("/") for path in paths]
+    fields = [_fields(record) for record in records]
     names = list(dict.fromkeys(name for config in fields for name in config))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vidjax.report", ""),
@@ -83,21 +83,27 @@ def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
     return environment.get_template("page.html").render(
         runs=[
             {
-                "name": path.removeprefix(common).lstrip("/"),
+                "name": name,
                 "colour": run_colour(number),
                 "config": config,
                 "findings": found,
                 "confusion": found and found.confusion and Confusion.of(found.confusion),
                 **_progress(log, record),
             }
-            for number, (path, config, found, log, record) in enumerate(
-                zip(paths, fields, findings, logs, records, strict=True)
+            for number, (name, config, found, log, record) in enumerate(
+                zip(run_names, fields, findings, logs, records, strict=True)
             )
         ],
         fields=names,
         differing=[name for name in names if len({repr(config.get(name)) for config in fields}) > 1],
+        spreads=spreads(dict(zip(run_names, runs, strict=True))),
         curves=curves(logs),
     )
+
+
+def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
+    options = {f"data.{name}": value for name, value in record["data"].get("options", {}).items()}
+    return {**record["config"], "data": record["data"]["location"], **options}
 
 
 def _progress(log: Sequence[Mapping[str, Any]], record: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,7 +113,7 @@ def _progress(log: Sequence[Mapping[str, Any]], record: Mapping[str, Any]) -> di
         "step": max((row["step"] for row in log), default=0),
         "num_steps": record["num_steps"],
         "loss": next((row["loss"] for row in reversed(log) if "loss" in row), None),
-        "metric": next((name for name in ("top1", "map", "miou") if f"val_{name}" in last), "score"),
+        "metric": metric_name(last),
         "last": last.get(SCORE),
         "num_examples": last.get("val_num_examples"),
         "best": max(scored, key=lambda row: row[SCORE], default=None),

@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 
 from vidjax.data.examples import Example
+from vidjax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,20 @@ class Task(abc.ABC):
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The mean loss of a batch, and scalars to log. Mixup may have blended the targets."""
 
+    def whole_batch_loss(
+        self, model: nnx.Module, inputs: jax.Array, targets: jax.Array, key: jax.Array, recordings: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """What training calls if `needs_whole_batch`. Rows with equal `recordings` [B] show one recording."""
+        return self.loss(model, inputs, targets, key)
+
+    def with_class_weights(self, weights: np.ndarray) -> "Task":
+        """The task whose loss counts each of `output_names` by its weight in [K]."""
+        raise UserError(f"{type(self).__name__} takes no class_weights.")
+
+    def balanced_weights(self, counts: np.ndarray) -> np.ndarray:
+        """The weights [K] that make all classes count alike, given the sum of the training targets."""
+        raise UserError(f"{type(self).__name__} cannot work out class_weights='balanced'.")
+
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         """Reduces the outputs [views, K] of one example to [K]. The official ViViT averages logits."""
         return outputs.mean(axis=0)
@@ -65,6 +80,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def predict(self, path: str, outputs: np.ndarray) -> Prediction:
         """Names the merged outputs [K] of one example."""
+
+    def predict_example(self, example: Example, outputs: np.ndarray) -> Prediction:
+        """The same, for a task that needs more of the example than its path."""
+        return self.predict(example.path, outputs)
 
     @abc.abstractmethod
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:

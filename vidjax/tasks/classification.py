@@ -1,6 +1,7 @@
 """One class for each example."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
@@ -16,6 +17,8 @@ from vidjax.tasks.base import Prediction, Task
 
 Objective = Literal["softmax", "hinge"]
 ViewMean = Literal["logits", "probabilities"]
+
+_VALUES_AT_ONCE = 2**15  # Of the logits, when metrics are computed.
 
 
 class Classifier(nnx.Module):
@@ -56,7 +59,7 @@ class Classification(Task):
     """A linear head on the pooled features.
 
     Args:
-        label_smoothing: the share of each target that is spread evenly over all classes.
+        label_smoothing: the fraction of each target that is spread evenly over all classes.
         pre_logits_width: puts a Dense and tanh before the head, as some Google ViTs have.
         normalise_features: scales the features to unit length, as CVRL's linear evaluation does.
         dropout: of the features.
@@ -66,6 +69,7 @@ class Classification(Task):
 
     main_metric = "top1"
     head_arguments = ("normalise_features",)
+    class_weights: np.ndarray | None = None
 
     def __init__(
         self,
@@ -113,14 +117,30 @@ class Classification(Task):
         logits = model(inputs, key=key)
         losses, hits = [], []
         for head in self._heads():
-            smoothed = optax.smooth_labels(targets[:, head], self.label_smoothing)
+            head_targets, example_weights = self._weighted(targets, head)
+            smoothed = optax.smooth_labels(head_targets, self.label_smoothing)
             if self.objective == "hinge":
                 inside, outside = (optax.hinge_loss(logits[:, head], sign) for sign in (1, -1))
-                losses.append(jnp.sum(smoothed * inside + (1 - smoothed) * outside, axis=-1))
+                head_losses = jnp.sum(smoothed * inside + (1 - smoothed) * outside, axis=-1)
             else:
-                losses.append(optax.softmax_cross_entropy(logits[:, head], smoothed))
+                head_losses = optax.softmax_cross_entropy(logits[:, head], smoothed)
+            losses.append(example_weights * head_losses)
             hits.append(logits[:, head].argmax(-1) == targets[:, head].argmax(-1))
         return jnp.mean(jnp.stack(losses)), {"accuracy": jnp.stack(hits).all(axis=0).mean()}
+
+    def with_class_weights(self, weights: np.ndarray) -> Task:
+        weighted = copy.copy(self)
+        weighted.class_weights = weights
+        return weighted
+
+    def balanced_weights(self, counts: np.ndarray) -> np.ndarray:
+        """Inverse to each class's size, and 1 on average over the training labels."""
+        weights = np.ones(len(counts), np.float32)
+        for head in self._heads():
+            is_present = counts[head] > 0
+            present_counts = counts[head][is_present]
+            weights[head][is_present] = present_counts.mean() / present_counts
+        return weights
 
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         if self.view_mean == "logits":
@@ -133,10 +153,11 @@ class Classification(Task):
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         ranks = label_ranks(outputs, targets)
-        losses = -(log_softmax(outputs) * targets).sum(-1)
+        losses = _by_chunks(_cross_entropies, outputs, targets)
         return {
             "top1": float(np.mean(ranks < 1)),
             "top5": float(np.mean(ranks < 5)),
+            "mean_class_accuracy": mean_class_accuracy(ranks < 1, label_columns(targets)),
             "loss": float(losses.mean()),
         }
 
@@ -144,9 +165,18 @@ class Classification(Task):
         scores: dict[str, float] = {}
         for head in self._heads():
             hits = label_ranks(outputs[:, head], targets[:, head]) == 0
-            for name, members in zip(self.output_names[head], targets[:, head].T > 0, strict=True):
-                scores |= {name: float(hits[members].mean())} if members.any() else {}
+            names = self.output_names[head]
+            for column, accuracy in class_accuracies(hits, label_columns(targets[:, head])).items():
+                scores[names[column]] = accuracy
         return scores
+
+    def _weighted(self, targets: jax.Array, head: slice) -> tuple[jax.Array, jax.Array | float]:
+        """One head's targets and each example's weight. The classes of a mixup blend keep their own."""
+        if self.class_weights is None:
+            return targets[:, head], 1.0
+        weighted = targets[:, head] * self.class_weights[head]
+        totals = weighted.sum(-1, keepdims=True)
+        return weighted / jnp.where(totals > 0, totals, 1), totals[:, 0]
 
     def _heads(self) -> list[slice]:
         """The groups of columns that each have a softmax of their own."""
@@ -181,5 +211,40 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 def label_ranks(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """How many classes come before the true one in each row. As in `predict`, the earlier wins a tie."""
-    order = np.argsort(-outputs, axis=-1, kind="stable")
-    return np.argmax(order == targets.argmax(-1, keepdims=True), axis=-1)
+    return _by_chunks(_label_ranks, outputs, targets)
+
+
+def label_columns(targets: np.ndarray) -> np.ndarray:
+    """Row by row, since NumPy would copy the whole of a slice of columns."""
+    return np.array([row.argmax() for row in targets])
+
+
+def class_accuracies(hits: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """For each label that occurs in `labels` [N], the mean of its `hits` [N]."""
+    present, members = np.unique(labels, return_inverse=True)
+    accuracies = np.bincount(members, hits) / np.bincount(members)
+    return dict(zip(present.tolist(), accuracies.tolist(), strict=True))
+
+
+def mean_class_accuracy(hits: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(list(class_accuracies(hits, labels).values())))
+
+
+def _label_ranks(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    labels = targets.argmax(-1, keepdims=True)
+    true_outputs = np.take_along_axis(outputs, labels, axis=-1)
+    wins_tie = (outputs == true_outputs) & (np.arange(outputs.shape[-1]) < labels)
+    return np.count_nonzero((outputs > true_outputs) | wins_tie, axis=-1)
+
+
+def _cross_entropies(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return -(log_softmax(outputs) * targets).sum(-1)
+
+
+def _by_chunks(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], outputs: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
+    """A value [N] for each row. A few rows at a time, so that no temporary is as large as the logits."""
+    size = max(1, _VALUES_AT_ONCE // outputs.shape[-1])
+    chunks = (slice(start, start + size) for start in range(0, len(outputs), size))
+    return np.concatenate([function(outputs[rows], targets[rows]) for rows in chunks])

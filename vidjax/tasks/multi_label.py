@@ -26,7 +26,12 @@ class MultiLabelClassification(Classification):
     def loss(
         self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        return optax.sigmoid_binary_cross_entropy(model(inputs, key=key), targets).sum(-1).mean(), {}
+        logits = model(inputs, key=key)
+        losses = optax.sigmoid_binary_cross_entropy(logits, targets)
+        if self.class_weights is not None:
+            # A class's weight scales the loss of its positives, as PyTorch's `pos_weight` does.
+            losses -= (self.class_weights - 1) * targets * jax.nn.log_sigmoid(logits)
+        return losses.sum(-1).mean(), {}
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """A class with no example in the split has no precision, and is left out of the mean."""

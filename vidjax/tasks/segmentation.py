@@ -1,5 +1,6 @@
 """A class for each pixel."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ from flax import nnx
 from PIL import Image
 
 from vidjax.data.examples import Example
-from vidjax.data.masks import IGNORED, Masked, picture_size
+from vidjax.data.images_with_masks import image_size
+from vidjax.data.masks import IGNORED, Masked
 from vidjax.data.sampling import Size
 from vidjax.errors import UserError, check_rates, suggest
 from vidjax.tasks.base import Prediction, Task
@@ -24,9 +26,15 @@ _NO_COLUMN = -1
 
 @dataclasses.dataclass(frozen=True)
 class MaskPrediction(Prediction):
-    """`prediction` is the class that fills most of the picture, and `scores` has each class's share of it."""
+    """`prediction` is the class that fills most of the image, and `scores` has each class's fraction of it.
+
+    For a frame of a video, `frame` is its number from 0, and `start` and `end` are when it is shown.
+    `Model.predict_each` also gives the frame's pixels as `image`, so that they need no second decoding.
+    """
 
     mask: np.ndarray = dataclasses.field(repr=False)  # uint8 [H, W]: indices into the model's `class_names`.
+    frame: int | None = dataclasses.field(default=None, kw_only=True)
+    image: np.ndarray | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
 
 class Segmentation(Task):
@@ -42,6 +50,7 @@ class Segmentation(Task):
     main_metric = "miou"
     usual_num_outputs = 150
     head_arguments = ("ignored", "neck_width", "head_width")
+    class_weights: np.ndarray | None = None
 
     def __init__(
         self,
@@ -85,17 +94,27 @@ class Segmentation(Task):
         is_scored = columns != _NO_COLUMN
         is_true = columns[..., None] == jnp.arange(logits.shape[-1])
         losses = jax.nn.logsumexp(logits, -1) * is_scored - jnp.sum(logits * is_true, -1)
+        if self.class_weights is not None:
+            losses *= jnp.asarray(self.class_weights)[columns]
         return losses.mean(), {
             "accuracy": jnp.sum(logits.argmax(-1) == columns) / jnp.maximum(is_scored.sum(), 1)
         }
 
+    def with_class_weights(self, weights: np.ndarray) -> Task:
+        weighted = copy.copy(self)
+        weighted.class_weights = weights
+        return weighted
+
     def predict(self, path: str, outputs: np.ndarray) -> MaskPrediction:
-        columns = likeliest(outputs, picture_size(path))
-        shares = np.bincount(columns.ravel()) / columns.size
-        order = np.argsort(-shares, kind="stable")
-        scores = {self.output_names[column]: float(shares[column]) for column in order if shares[column]}
+        return self.predict_example(Example(path), outputs)
+
+    def predict_example(self, example: Example, outputs: np.ndarray) -> MaskPrediction:
+        columns = likeliest(outputs, image_size(example))
+        areas = np.bincount(columns.ravel()) / columns.size
+        order = np.argsort(-areas, kind="stable")
+        scores = {self.output_names[column]: float(areas[column]) for column in order if areas[column]}
         values = np.array([self.class_names.index(name) for name in self.output_names], np.uint8)
-        return MaskPrediction(path, *next(iter(scores.items())), scores, values[columns])
+        return MaskPrediction(example.path, *next(iter(scores.items())), scores, values[columns])
 
     def summarise(self, example: Example, outputs: np.ndarray) -> np.ndarray:
         """Of the confusion matrix at the mask's size, all that IoU needs: its diagonal and margins."""
@@ -119,7 +138,11 @@ class Segmentation(Task):
         if not true.any():
             raise UserError("Every pixel of these masks is ignored, so there is nothing to score.")
         miou = np.mean(list(self.class_scores(outputs, targets).values()))
-        return {"miou": float(miou), "pixel_accuracy": float(right.sum() / true.sum())}
+        return {
+            "miou": float(miou),
+            "pixel_accuracy": float(right.sum() / true.sum()),
+            "mean_class_accuracy": float(np.mean(right[true > 0] / true[true > 0])),
+        }
 
     def class_scores(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         right, true, predicted = outputs.sum(0, np.float64).reshape(3, -1)

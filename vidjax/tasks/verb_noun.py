@@ -8,7 +8,7 @@ import numpy as np
 from vidjax.data.examples import Example
 from vidjax.errors import UserError
 from vidjax.tasks.base import Prediction
-from vidjax.tasks.classification import Classification, label_ranks
+from vidjax.tasks.classification import Classification, label_columns, label_ranks, mean_class_accuracy
 
 EPIC_NOUNS, EPIC_VERBS = 300, 97
 
@@ -48,10 +48,13 @@ class VerbNounClassification(Classification):
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         noun, verb = (label_ranks(outputs[:, head], targets[:, head]) == 0 for head in self._heads())
+        nouns, verbs = (label_columns(targets[:, head]) for head in self._heads())
+        actions = nouns * len(self.output_names) + verbs
         return {
             "top1": float(np.mean(noun & verb)),
             "verb_top1": float(verb.mean()),
             "noun_top1": float(noun.mean()),
+            "mean_class_accuracy": mean_class_accuracy(noun & verb, actions),
         }
 
     @classmethod

@@ -17,8 +17,11 @@ from vidjax.config import flatten, to_call
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.splits.history import NO_HISTORY, History
+from vidjax.data.stream import Order
 from vidjax.errors import UserError
 from vidjax.hardware import Precision, compute_dtype
+from vidjax.tasks import Task
+from vidjax.training.class_balance import ClassWeights
 from vidjax.training.roster import Roster
 from vidjax.training.step import Learner
 
@@ -42,6 +45,8 @@ class Experiment:
     frozen: tuple[str, ...] = ()
     repeats: PositiveInt = 1
     label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    balanced_sampling: bool = False
+    class_weights: ClassWeights = None
     allow_duplicates: bool = False
 
     num_epochs: PositiveFloat = 30.0
@@ -102,6 +107,19 @@ class Experiment:
         used = set(labelled)
         return Roster(labelled, [example for example in train if example not in used], held_out)
 
+    def stream_order(self, task: Task | None, examples: Sequence[Example]) -> Order:
+        """That of a new run."""
+        if not self.balanced_sampling:
+            return "spaced" if task and task.needs_whole_batch else "shuffled"
+        if not (task and task.uses_labels and all(example.labels for example in examples)):
+            raise UserError("balanced_sampling needs a task that trains on a class label for each example.")
+        if self.class_weights == "balanced":
+            raise UserError(
+                "balanced_sampling and class_weights='balanced' each make up for unequal classes, so "
+                "together they would favour the rare ones. Choose one."
+            )
+        return "balanced"
+
     def total_steps(self, num_examples: int) -> int:
         return self.num_steps or max(
             self.min_steps, math.ceil(self.num_epochs * num_examples * self.repeats / self.batch_size)
@@ -136,7 +154,8 @@ class Experiment:
             pretrained = pretrained.without_head("the data has other classes")
         elif not pretrained.has_head_for(self.task):
             pretrained = pretrained.without_head("it was trained for another task")
-        return pretrained.describe(self.inputs, self.task, class_names), pretrained.weights
+        description = pretrained.describe(self.inputs, self.task, class_names)
+        return dataclasses.replace(description, progress=None), pretrained.weights
 
     def learner(self, description: Description, num_examples: int) -> Learner:
         task = description.task

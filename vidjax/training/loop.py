@@ -8,13 +8,14 @@ from collections.abc import Generator
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from vidjax.checkpoints.run import SCORE, Run
-from vidjax.checkpoints.store import CheckpointStore
+from vidjax.checkpoints.store import CheckpointStore, best_step
 from vidjax.data.location import DataLike
 from vidjax.data.pipeline import Batch, training_batches
-from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.stream import BrokenFiles
 from vidjax.data.workers import Workers
 from vidjax.errors import UserError
 from vidjax.hardware import peak_flops
@@ -35,6 +36,9 @@ from vidjax.training.stopping import Stopped, StopRequests
 
 logger = logging.getLogger(__name__)
 
+# The last validation is far below the best if it has lost this much, or half of it.
+_LARGE_FALL = 0.1
+
 
 def train(config: ConfigDict, data: DataLike, workdir: PathLike, *, profile_steps: range = range(0)) -> None:
     """Trains in `workdir`, or continues the run there. Raises `Stopped` after SIGTERM or Ctrl-C."""
@@ -54,7 +58,7 @@ class _Loop:
         self.store = CheckpointStore(job.run.checkpoints)
         self.workers = Workers(self.experiment.num_workers)
         self.stop = StopRequests(job.mesh)
-        self.broken = BrokenFiles(self.experiment.broken_file_budget(len(job.train)))
+        self.broken = BrokenFiles(job.stream.max_broken_files)
         self._num_recorded_broken = 0
         self.eval_every = self.experiment.evaluation_interval(job.num_steps) if job.validation else 0
         self.scorer = Scorer(
@@ -84,6 +88,7 @@ class _Loop:
             if start < job.num_steps:
                 self._train(start, stack)
                 self.store.close()
+        self._announce_scores()
         uses = "predict {} FILE" if job.learner.task.names_outputs else "train --config.init.source={} ..."
         logger.info(f"Finished {job.num_steps} steps. Next: vidjax {uses.format(job.run.path)}")
 
@@ -139,14 +144,7 @@ class _Loop:
     def _batches(self, start: int) -> Generator[Batch, None, None]:
         job, experiment = self.job, self.experiment
         return training_batches(
-            TrainingStream(
-                job.train,
-                job.learner.inputs,
-                job.learner.task.target,
-                experiment.seed,
-                self.broken.budget,
-                experiment.repeats,
-            ),
+            job.stream,
             steps=range(start, job.num_steps),
             batch_size=experiment.batch_size,
             rows=sharding.host_rows(job.mesh, experiment.batch_size),
@@ -202,9 +200,8 @@ class _Loop:
             )
         result.metrics.update(job.dataset.count_seen(result.examples, job.description.history))
         score = self.store.scores[step] = result.metrics[task.main_metric]
-        self.monitor.write(
-            step, {SCORE: score, **{f"val_{name}": value for name, value in result.metrics.items()}}
-        )
+        scalars = {f"val_{name}": value for name, value in result.metrics.items() if np.isscalar(value)}
+        self.monitor.write(step, {SCORE: score, **scalars})
         self.monitor.flush()
         if is_lead_host():
             Findings.of(result, job.learner.inputs, f"Validation at step {step}").write(job.run.findings_file)
@@ -227,6 +224,24 @@ class _Loop:
 
     def _evaluates_at(self, step: int) -> bool:
         return self.eval_every > 0 and self._is_due(step, self.eval_every)
+
+    def _announce_scores(self) -> None:
+        scores = self.store.scores
+        best = best_step(scores, scores)
+        if best is None:
+            return
+        last = max(scores)
+        logger.info(
+            f"Validation {self.job.learner.task.main_metric}: last {scores[last]:.4f} at step {last}, best "
+            f"{scores[best]:.4f} at step {best}."
+        )
+        fall = scores[best] - scores[last]
+        if fall >= _LARGE_FALL or fall > abs(scores[best]) / 2:
+            logger.warning(
+                f"The last validation is far below the best ({scores[last]:.4f} against {scores[best]:.4f}). "
+                "Commands use the last checkpoint; --checkpoint best takes the other, whose score on this "
+                "split is too high since this split picked it."
+            )
 
     def _announce(self, start: int) -> None:
         job = self.job

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from vidjax.blueprint import Weights
 from vidjax.checkpoints.description import Description
@@ -13,11 +14,14 @@ from vidjax.checkpoints.run import Run
 from vidjax.config import CONFIG_MODULE
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
-from vidjax.data.location import DataLike
+from vidjax.data.location import Data, DataLike
+from vidjax.data.recordings import without_sound
 from vidjax.data.sources import open_dataset
 from vidjax.data.splits.history import NO_HISTORY, History
+from vidjax.data.stream import TrainingStream
 from vidjax.errors import UserError
 from vidjax.training import hosts, launchers, resuming, sharding
+from vidjax.training.class_balance import with_class_weights
 from vidjax.training.evaluation import check_labels
 from vidjax.training.experiment import Experiment
 from vidjax.training.roster import Roster
@@ -41,6 +45,7 @@ class Job:
     dataset: Dataset
     train: Sequence[Example]
     validation: Sequence[Example]
+    stream: TrainingStream
     num_steps: int
     pretrained: Weights
 
@@ -82,27 +87,76 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
     num_steps = experiment.total_steps(len(train))
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
+    learner = dataclasses.replace(
+        learner, task=with_class_weights(learner.task, experiment.class_weights, train)
+    )
     mesh = sharding.make_mesh(experiment.fsdp, learner.state_bytes)
-    if learner.task.needs_whole_batch and len(train) == 1:
-        raise UserError(
-            f"{dataset.location} has one training example, and so no negatives to contrast it with."
-        )
-    if learner.task.needs_whole_batch and len(train) < experiment.batch_size:
+    stream = TrainingStream(
+        train,
+        learner.inputs,
+        learner.task.target,
+        experiment.seed,
+        experiment.broken_file_budget(len(train)),
+        experiment.repeats,
+        # Format version 1 had only one order, and did not record it.
+        order=earlier.get("order", "shuffled") if earlier else experiment.stream_order(learner.task, train),
+        recordings=_recording_numbers(dataset, train, learner) if learner.task.needs_whole_batch else None,
+    )
+    if stream.recordings is not None and (count := stream.recordings.max() + 1) < experiment.batch_size:
         logger.warning(
-            f"There are {len(train)} examples for batches of {experiment.batch_size}, so a batch holds some "
-            "twice, and those count as each other's negatives. Lower batch_size."
+            f"There are {count} recordings for batches of {experiment.batch_size}, so a batch holds some "
+            "twice. Those are not each other's negatives, and a smaller batch_size would do as well."
         )
     record = {
         "config": experiment.fields(),
-        "data": resuming.describe_data(dataset, roster) | {"num_duplicates": num_duplicates},
+        "data": {
+            **resuming.describe_data(dataset, roster),
+            "num_duplicates": num_duplicates,
+            "validation_split": dataset.validation_split or "val",
+            "options": _data_options(data),
+        },
         "num_steps": num_steps,
+        "order": stream.order,
         **resuming.describe_software(),
         "model": description.to_json(),
         "roster": roster.to_json(dataset),
     }
     return Job(
-        experiment, run, record, description, learner, mesh, dataset, train, validation, num_steps, pretrained
+        experiment,
+        run,
+        record,
+        description,
+        learner,
+        mesh,
+        dataset,
+        train,
+        validation,
+        stream,
+        num_steps,
+        pretrained,
     )
+
+
+def _recording_numbers(dataset: Dataset, examples: Sequence[Example], learner: Learner) -> np.ndarray:
+    """[N]: the same number for all the copies and segments of one recording."""
+    identities = dataset.identities(examples)
+    if not learner.inputs.uses_sound:
+        identities = [without_sound(identity) for identity in identities]
+    distinct, numbers = np.unique(identities, return_inverse=True)
+    if len(distinct) == 1:
+        raise UserError(
+            f"{dataset.location} has one recording to train on, and so no negatives to contrast it with. "
+            "Copies and segments of a recording count as one."
+        )
+    return numbers
+
+
+def _data_options(data: DataLike) -> dict[str, Any]:
+    """The `--data-...` options that are not at their defaults."""
+    if not isinstance(data, Data):
+        return {}
+    defaults = vars(Data(data.location))
+    return {name: value for name, value in vars(data).items() if value != defaults[name]}
 
 
 def _check_duplicates(dataset: Dataset, *, is_allowed: bool) -> int:

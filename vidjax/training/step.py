@@ -63,10 +63,13 @@ class Learner:
 
     def batch_shapes(self, batch_size: int) -> Batch:
         """Of a training batch, as the pipeline gives it."""
-        return {
+        shapes = {
             "inputs": jax.ShapeDtypeStruct((batch_size, *self.inputs.sample_shape), self.inputs.host_dtype),
             "targets": jax.ShapeDtypeStruct((batch_size, len(self.task.output_names)), jnp.float32),
         }
+        if self.task.needs_whole_batch:
+            shapes["recordings"] = jax.ShapeDtypeStruct((batch_size,), jnp.int32)
+        return shapes
 
     @functools.cached_property
     def freezing(self) -> Freezing:
@@ -113,7 +116,13 @@ class Learner:
         )
 
     def loss(
-        self, trainable: Weights, others: Weights, inputs: jax.Array, targets: jax.Array, key: jax.Array
+        self,
+        trainable: Weights,
+        others: Weights,
+        inputs: jax.Array,
+        targets: jax.Array,
+        key: jax.Array,
+        recordings: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[Weights, Metrics]]:
         """The loss, with `others` as the forward pass leaves them and the metrics."""
         streams_key, loss_key = jax.random.split(key)
@@ -125,7 +134,10 @@ class Learner:
             scan_layers=self.scan_layers,
             compute_dtype=self.dtype,
         )
-        loss, metrics = self.task.loss(model, inputs, targets, loss_key)
+        if recordings is None:
+            loss, metrics = self.task.loss(model, inputs, targets, loss_key)
+        else:
+            loss, metrics = self.task.whole_batch_loss(model, inputs, targets, loss_key, recordings)
         updated = weights_of(model)
         return loss, ({name: updated[name] for name in others}, {"loss": loss, **metrics})
 
@@ -137,7 +149,12 @@ class Learner:
         inputs = jax.tree.map(constrain_batch, self.inputs.normalise(inputs, self.dtype))
         trainable, others = self.freezing.split(state.weights)
         model_key = _step_key(self.seed, state.step, _MODEL)
-        gradients, others, metrics = self._accumulate(trainable, others, inputs, targets, model_key)
+        if self.accumulation_steps == 1:
+            gradients, others, metrics = self._gradients(
+                trainable, others, inputs, targets, model_key, batch.get("recordings")
+            )
+        else:
+            gradients, others, metrics = self._accumulate(trainable, others, inputs, targets, model_key)
 
         gradients = self.freezing.zero_frozen_blocks(gradients)
         rate = jnp.asarray(self.schedule(state.step))
@@ -153,8 +170,6 @@ class Learner:
     ) -> tuple[Weights, Weights, Metrics]:
         """The mean gradient and metrics over the micro-batches, and `others` with its statistics updated."""
         count = self.accumulation_steps
-        if count == 1:
-            return self._gradients(trainable, others, inputs, targets, key)
 
         def add(
             carry: tuple[Weights, Weights], part: tuple[jax.Array, ...]
@@ -175,10 +190,16 @@ class Learner:
         return gradients, others, jax.tree.map(jnp.mean, metrics)
 
     def _gradients(
-        self, trainable: Weights, others: Weights, inputs: jax.Array, targets: jax.Array, key: jax.Array
+        self,
+        trainable: Weights,
+        others: Weights,
+        inputs: jax.Array,
+        targets: jax.Array,
+        key: jax.Array,
+        recordings: jax.Array | None = None,
     ) -> tuple[Weights, Weights, Metrics]:
         gradients, (others, metrics) = jax.grad(self.loss, has_aux=True)(
-            trainable, others, inputs, targets, key
+            trainable, others, inputs, targets, key, recordings
         )
         return gradients, others, metrics
 

@@ -12,16 +12,19 @@ from ml_collections import ConfigDict
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config, override, read_config_file, split_name, with_variants
 from vidjax.data.location import Data
+from vidjax.data.sources import open_dataset
 from vidjax.errors import UserError, suggest
-from vidjax.storage import (
-    as_path,
-)
+from vidjax.report.spread import spreads
+from vidjax.storage import as_path
 from vidjax.training.experiment import Experiment
+from vidjax.training.hosts import is_lead_host
 from vidjax.training.loop import train
 
 logger = logging.getLogger(__name__)
 
 _NUMERIC_DATA_OPTIONS = ("fold", "folds", "label_offset")
+_NUM_SEEDS = 3
+_NUM_OFFICIAL_FOLDS = 3  # Of UCF101 and HMDB51.
 
 
 def train_sweep(name: str, sweep: str, overrides: Mapping[str, object], data: Data, workdir: str) -> None:
@@ -40,6 +43,9 @@ def train_sweep(name: str, sweep: str, overrides: Mapping[str, object], data: Da
             failures[run] = str(error)
             logger.warning(f"{run} failed: {error}")
         jax.clear_caches()
+    if is_lead_host():
+        for spread in spreads({run: Run(folder / run) for run in runs if run not in failures}):
+            logger.info(str(spread))
     if failures:
         raise UserError(f"{len(failures)} of {len(runs)} runs failed, as said above: {', '.join(failures)}.")
     logger.info(f"Finished the sweep. Next: vidjax report {folder}")
@@ -51,12 +57,15 @@ def sweep_runs(
     """By the name of each run's folder. What a run changes wins over the command line's flags."""
     file = split_name(name)[0]
     names = read_config_file(file)
-    if sweep not in (sweeps := names.get("SWEEPS", {})):
-        raise UserError(
-            f"{file} has no sweep {sweep!r}. {suggest(sweep, sweeps) if sweeps else 'It defines no SWEEPS.'}"
-        )
+    sweeps = names.get("SWEEPS", {})
+    if sweep in sweeps:
+        texts = sweeps[sweep]
+    elif sweep in _BUILT_IN_SWEEPS:
+        texts = _BUILT_IN_SWEEPS[sweep](Experiment.from_config(load_config(name, overrides)), data)
+    else:
+        raise UserError(f"{file} has no sweep {sweep!r}. {suggest(sweep, [*sweeps, *_BUILT_IN_SWEEPS])}")
     runs = {}
-    for text in sweeps[sweep]:
+    for text in texts:
         config, run_data = load_config(name, overrides), data
         for word in text.split():
             field, is_setting, value = word.partition("=")
@@ -72,3 +81,17 @@ def sweep_runs(
             raise UserError(f"{file}: the sweep {sweep!r} has two runs named {folder!r}.")
         runs[folder] = (config, run_data)
     return runs
+
+
+def _each_fold(experiment: Experiment, data: Data) -> list[str]:
+    dataset = open_dataset(dataclasses.replace(data, fold=None), experiment.inputs.build().kind)
+    num_folds = _NUM_OFFICIAL_FOLDS if dataset.has_own_folds else data.folds
+    return [f"data.fold={fold}" for fold in range(1, num_folds + 1)]
+
+
+def _some_seeds(experiment: Experiment, data: Data) -> list[str]:
+    return [f"seed={experiment.seed + offset}" for offset in range(_NUM_SEEDS)]
+
+
+# Every config has these, unless it defines its own by the same name.
+_BUILT_IN_SWEEPS = {"folds": _each_fold, "seeds": _some_seeds}

@@ -1,0 +1,69 @@
+"""The mean and spread of runs that differ only in their seed or their fold."""
+
+import dataclasses
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vidjax.checkpoints.run import SCORE, Run
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """`scores` has each run's validation score at its last step. `varied` is what the runs differ in."""
+
+    metric: str
+    varied: str
+    scores: dict[str, float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores.values())
+
+    @property
+    def standard_deviation(self) -> float:
+        """That of a sample, with n - 1."""
+        return statistics.stdev(self.scores.values())
+
+    def __str__(self) -> str:
+        scores = self.scores.values()
+        return (
+            f"Validation {self.metric} over {len(scores)} {self.varied}: mean {self.mean:.4f}, standard "
+            f"deviation {self.standard_deviation:.4f}, from {min(scores):.4f} to {max(scores):.4f} "
+            f"({', '.join(self.scores)})."
+        )
+
+
+def spreads(runs: Mapping[str, Run]) -> list[Spread]:
+    """One for each experiment that was repeated. A run counts once its last step has been validated."""
+    repeats: dict[tuple[str, str], dict[tuple[int, int | None], tuple[str, float]]] = defaultdict(dict)
+    for name, run in runs.items():
+        record = run.read()
+        rows = [row for row in run.metrics() if SCORE in row and row["step"] == record["num_steps"]]
+        if not rows:
+            continue
+        config = dict(record["config"])
+        options = dict(record["data"].get("options", {}))
+        seed_and_fold = (config.pop("seed"), options.pop("fold", None))
+        experiment = json.dumps([config, options, record["data"]["location"]], sort_keys=True)
+        repeats[experiment, metric_name(rows[-1])].setdefault(seed_and_fold, (name, rows[-1][SCORE]))
+    return [
+        Spread(metric, _varied(list(results)), dict(results.values()))
+        for (_, metric), results in repeats.items()
+        if len(results) > 1
+    ]
+
+
+def metric_name(row: Mapping[str, Any]) -> str:
+    """The main metric of a validation row of the log."""
+    return next((name for name in ("top1", "map", "miou") if f"val_{name}" in row), "score")
+
+
+def _varied(seeds_and_folds: Sequence[tuple[int, int | None]]) -> str:
+    if len({fold for _, fold in seeds_and_folds}) == 1:
+        return "seeds"
+    if len({seed for seed, _ in seeds_and_folds}) == 1:
+        return "folds"
+    return "pairs of a fold and a seed"
