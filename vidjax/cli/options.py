@@ -67,7 +67,7 @@ def add_data(
         help="folders, images, frames, frames_offset or multi_label, where it is ambiguous",
     )
     group.add_argument(
-        "--data-classes", metavar="FILE", help="the class names, one a line; numeric labels count into it"
+        "--data-classes", metavar="FILE", help="names for numeric labels: a list, a table, JSON or YAML"
     )
     group.add_argument(
         "--data-label-column", metavar="NAME", help="the column or feature that holds the label"
@@ -84,6 +84,30 @@ def add_data(
     )
     group.add_argument(
         "--data-pattern", metavar="TEXT", help="AudioSet's file names, as in 'Y{id}_{start}.wav'"
+    )
+    _add_table_options(parser)
+
+
+def _add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for a table whose columns or encoding are not recognised")
+    columns = {
+        "path": "each file's path or id",
+        "start": "where a segment starts",
+        "end": "where a segment ends",
+        "duration": "a segment's length",
+        "split": "train, val or test",
+        "group": "what stays on one side of a split, such as a subject or camera",
+    }
+    for role, meaning in columns.items():
+        group.add_argument(f"--data-{role}-column", metavar="NAME", help=f"the column that holds {meaning}")
+    group.add_argument("--data-ignore-columns", metavar="NAME,...", help="columns to leave out")
+    group.add_argument(
+        "--data-time-unit",
+        metavar="UNIT",
+        help="seconds (default), milliseconds, minutes or frames, for columns whose names give no unit",
+    )
+    group.add_argument(
+        "--data-encoding", metavar="NAME", help="of annotation and class files, such as gbk or shift_jis"
     )
 
 

@@ -3,27 +3,32 @@
 import dataclasses
 import itertools
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from vidjax.data.dataset import Dataset
-from vidjax.data.kinds import Kind, suffix_of
+from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
 from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_in, split_name, without_split
-from vidjax.data.sources import listings, native
+from vidjax.data.sources import native
+from vidjax.data.sources.class_tables import read_class_table
+from vidjax.data.sources.columns import count_known, id_column, path_column
+from vidjax.data.sources.frame_segments import with_times
+from vidjax.data.sources.listings import list_rows
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import Row, assemble, class_table
-from vidjax.data.sources.tables import Table, read_table
+from vidjax.data.sources.table_rows import check_ids, table_rows
+from vidjax.data.sources.tables import OBJECT_SUFFIXES, Table, read_table
 from vidjax.data.sources.text import NotAnnotationsError
 from vidjax.data.sources.walking import names_in
-from vidjax.errors import UserError, listing
-from vidjax.storage import (
-    Path,
-    as_path,
-)
+from vidjax.data.sources.written_paths import WrittenPaths
+from vidjax.errors import StorageError, UserError, listing
+from vidjax.storage import Path, as_path
 
 logger = logging.getLogger(__name__)
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl", ".ndjson", ".parquet")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".list")
+_SUFFIXES = (*_TEXT_SUFFIXES, ".xlsx", *OBJECT_SUFFIXES)
 _ANNOTATION_FOLDERS = (
     "annotations",
     "annotation",
@@ -63,9 +68,8 @@ def find_annotations(folder: Path, data: Data, kind: Kind | None) -> list[Path]:
     if metadata := [file for file in metadata if _is_labelled(file, data, kind)]:
         return metadata
     for place in (folder, *inner):
-        names = [
-            name for name in names_in(place) if suffix_of(name) in _SUFFIXES and name != "predictions.csv"
-        ]
+        # Excel keeps a lock file, ~$name.xlsx, beside a workbook that is open.
+        names = [name for name in names_in(place) if suffix_of(name) in _SUFFIXES and name[:2] != "~$"]
         if official := [
             name for name in names if native.UCF_FILE.fullmatch(name) or native.HMDB_FILE.fullmatch(name)
         ]:
@@ -91,7 +95,7 @@ def read_annotations(files: Sequence[Path], data: Data, kind: Kind | None) -> Da
     media = {
         folder: MediaFiles(folder, data, kind) for folder in dict.fromkeys(file.parent for file in files)
     }
-    read = [_read(file, media[file.parent], data) for file in files]
+    read = [_read(file, media[file.parent], data, kind) for file in files]
     rows = [
         row
         for (file_rows, _), file in zip(read, files, strict=True)
@@ -104,14 +108,18 @@ def read_annotations(files: Sequence[Path], data: Data, kind: Kind | None) -> Da
         )
     table = class_table(data) or next((table for _, table in read if table), None)
     dataset = assemble(files[0], rows, table, data.label_offset, missing)
-    return dataclasses.replace(dataset, has_own_folds=_has_official_folds(files[0]))
+    splits = {split: with_times(examples) for split, examples in dataset.splits.items()}
+    return dataclasses.replace(dataset, splits=splits, has_own_folds=_has_official_folds(files[0]))
 
 
 def _has_official_folds(file: Path) -> bool:
     return bool(native.UCF_FILE.fullmatch(file.name) or native.HMDB_FILE.fullmatch(file.name))
 
 
-def _read(file: Path, media: MediaFiles, data: Data) -> native.Annotations:
+def _read(
+    file: Path, media: MediaFiles, data: Data, kind: Kind | None, *, is_trial: bool = False
+) -> native.Annotations:
+    """A trial is of a file that the user did not name, to see whether it is a folder's annotations."""
     if native.UCF_FILE.fullmatch(file.name):
         return native.ucf101(file, media, data)
     if native.HMDB_FILE.fullmatch(file.name):
@@ -120,14 +128,42 @@ def _read(file: Path, media: MediaFiles, data: Data) -> native.Annotations:
     split = split_in(file.name) or (
         folder_split if file.stem == "metadata" and folder_split in SPLIT_SPELLINGS else UNSPLIT
     )
-    if file.suffix.lower() == ".json":
+    table = _find_table(file, data)
+    if table is None and file.suffix.lower() == ".json":
         return native.something_something(file, split, media)
-    table = read_table(file, lambda columns: bool(_native_reader(columns) or listings.path_column(columns)))
+    if table is None and file.suffix.lower() in OBJECT_SUFFIXES:
+        raise NotAnnotationsError(f"{file} has no column named path or file_name. Give --data-path-column.")
+    paths = WrittenPaths(media, kind)
     if table is None:
-        return listings.list_rows(file, split, media, data), None
-    if reader := _native_reader(table.columns):
+        return list_rows(file, split, paths, data), None
+    if is_trial and {"prediction", "score"} <= set(table.columns):
+        raise NotAnnotationsError(f"{file} holds a model's predictions.")
+    if not data.path_column and (reader := _native_reader(table.columns)):
+        data.refuse_column_options(f"{file} is in a public dataset's own layout", but=("label",))
         return reader(table, split, media, data)
-    return listings.table_rows(table, split, media, data), None
+    if not path_column(table.columns, data) and (column := id_column(table.columns)):
+        table = check_ids(table, column, paths)
+    return table_rows(table, split, paths, data, is_trial=is_trial), None
+
+
+def _find_table(file: Path, data: Data) -> Table | None:
+    suffix = file.suffix.lower()
+
+    def is_header(columns: list[str]) -> bool:
+        if _native_reader(columns) or path_column(columns, data):
+            return True
+        is_something_something = suffix == ".json" and id_column(columns) == "id"
+        return bool(id_column(columns)) and not data.path_column and not is_something_something
+
+    def is_spaced_header(columns: list[str]) -> bool:
+        # A title is words with spaces too. Below `path label`, a list reads paths with spaces in them.
+        is_list = len(columns) == 2 and is_header(columns[:1])
+        return is_header(columns) and not is_list and count_known(columns) >= max(2, len(columns) - 1)
+
+    table = read_table(file, is_header, data.encoding)
+    if table is None and suffix in _TEXT_SUFFIXES:
+        return read_table(file, is_spaced_header, data.encoding, delimiters=" ")
+    return table
 
 
 def _native_reader(
@@ -147,13 +183,30 @@ def _partners(file: Path) -> Iterator[Path]:
 
 def _is_labelled(file: Path, data: Data, kind: Kind | None) -> bool:
     """A file that is annotations but has a fault raises, rather than being passed over."""
+    if _is_class_file(file, data):
+        return False
     try:
         media = MediaFiles(file.parent, data, kind)
-        return any(row.example.labels for row in itertools.islice(_read(file, media, data)[0], 1000)) or bool(
-            media.missing
-        )
+        rows, _ = _read(file, media, data, kind, is_trial=True)
+        return any(row.example.labels for row in itertools.islice(rows, 1000)) or bool(media.missing)
     except NotAnnotationsError:
         return False
+
+
+def _is_class_file(file: Path, data: Data) -> bool:
+    """Its line `0 cat` would otherwise label the video 0.mp4, and `cat 0` the folder cat."""
+    if split_in(file.name) or not re.search(r"class|label|categor|names", file.name, re.IGNORECASE):
+        return False
+    try:
+        table = read_class_table(file, data.encoding)
+    except StorageError:
+        raise
+    except UserError:
+        return False
+    is_media = any(
+        suffix_of(word) in ANY_SUFFIX for name in table.values() for word in re.split(r"[\s,;]", name)
+    )
+    return not is_media and min(table) <= 1 and max(table) <= len(table)
 
 
 def _with_existing_media(rows: list[Row], media: MediaFiles) -> list[Row]:

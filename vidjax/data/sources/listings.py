@@ -1,209 +1,150 @@
-"""Annotations that give paths: tables with a header, and the lists of SlowFast, VideoMAE and MMAction2."""
+"""Annotation lists with no header, as in SlowFast, VideoMAE and MMAction2."""
 
-import ast
-import contextlib
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from vidjax.data.examples import MEDIA_FILE, Example
 from vidjax.data.kinds import ANY_SUFFIX, suffix_of
 from vidjax.data.location import Data
-from vidjax.data.sources.media_files import MediaFiles
+from vidjax.data.names import SPLIT_SPELLINGS
+from vidjax.data.sources.cells import NUMBER, whole_number
+from vidjax.data.sources.labels import read_labels
 from vidjax.data.sources.rows import Row
-from vidjax.data.sources.tables import Table, column_name, parse_seconds, parse_span, parse_split, split_rows
-from vidjax.data.sources.text import NotAnnotationsError, numbered_lines, read_text
-from vidjax.data.storage import FrameFolder
-from vidjax.errors import UserError, listing, suggest
-from vidjax.storage import (
-    Path,
-    as_path,
-)
-
-# The names that each column goes by. Of several in one table, the first here wins.
-_PATH = (
-    "path",
-    "file_name",
-    "filename",
-    "file_path",
-    "filepath",
-    "video_path",
-    "file",
-    "video",
-    "video_name",
-    "clip",
-    "clip_path",
-    "audio",
-    "image",
-    "frame_dir",
-)
-_LABEL = ("label", "labels", "class", "classes", "class_name", "category", "action", "target", "tag", "tags")
-_START = (
-    "start",
-    "start_time",
-    "start_seconds",
-    "start_sec",
-    "start_s",
-    "time_start",
-    "start_timestamp",
-    "begin",
-)
-_END = (
-    "end",
-    "end_time",
-    "end_seconds",
-    "end_sec",
-    "end_s",
-    "time_end",
-    "end_timestamp",
-    "stop",
-    "stop_timestamp",
-)
-_SPLIT = ("split", "subset", "set", "partition")
-# What data frames and spreadsheets write for an empty cell. "None" is left alone: it is a common class.
-_NO_LABEL = {"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "-", "?"}
+from vidjax.data.sources.tables import MAX_TITLE_ROWS, split_rows
+from vidjax.data.sources.text import Line, NotAnnotationsError, is_comment, numbered_lines, read_text
+from vidjax.data.sources.workbooks import WORKBOOK_SUFFIXES, Cells, only_sheet
+from vidjax.data.sources.written_paths import WrittenPaths
+from vidjax.data.storage import FrameFolder, Storage
+from vidjax.errors import UserError, listing
+from vidjax.storage import Path
 
 _MEDIA_PATH = rf".*?(?:{'|'.join(re.escape(suffix) for suffix in sorted(ANY_SUFFIX))})"
+# A path may hold spaces: it ends at a media suffix, or else before the numbers that end the line.
+_WITH_SUFFIX = re.compile(rf'"?({_MEDIA_PATH})"?(?:\s+(.*))?', re.IGNORECASE)
+_BEFORE_NUMBERS = re.compile(r'"?(.*?)"?((?:\s+-?\d+(?:\.\d+)?)+),?')
+_UNSEPARATED = re.compile(rf"{_MEDIA_PATH}[\s,;|]+\w+$", re.IGNORECASE)
+_STARTS_WITH_PATH = re.compile(rf"{_MEDIA_PATH}\b", re.IGNORECASE)
+_CLOCK = re.compile(r"\d+:\d\d\S*")
 
 
-def path_column(columns: Sequence[str]) -> str | None:
-    return _first(_PATH, columns) or next((name for name in columns if name.endswith("_file_name")), None)
+def list_rows(path: Path, split: str, paths: WrittenPaths, data: Data) -> Iterator[Row]:
+    """Each line has a path, then nothing, a label, or what `data.format` says."""
+    lines = _without_titles(path, _list_cells(path, paths, data), paths)
+    data.refuse_column_options(f"{path} has no header")
+    has_suffixes = suffix_of(lines[0][1][0]) in ANY_SUFFIX
+    storages = []
+    label_cells = []
+    for where, (file, *values) in lines:
+        if not file or (has_suffixes and not paths.is_example(file)):
+            _check_separated(where, file)
+            if not re.search(r"[/\\]|\.\w+$", file):
+                raise UserError(f"{where}: {file!r} is not the path of a media file.")
+        storage, values = _storage(where, values, data)
+        storages.append(storage)
+        values = [value for value in values if whole_number(value) != -1]  # It stands for no label.
+        label_cells.append((where, values[0] if len(values) == 1 else ";".join(values)))
+    all_labels = read_labels(label_cells, data, several=data.format == "multi_label")
+    for (where, cells), labels, storage in zip(lines, all_labels, storages, strict=True):
+        yield Row(where, split, Example(paths.resolve(where, cells[0]), labels, storage=storage))
 
 
-def label_column(table: Table, data: Data) -> str | None:
-    if data.label_column and column_name(data.label_column) not in table.columns:
-        raise UserError(
-            f"{table.path} has no column {data.label_column!r}. {suggest(data.label_column, table.columns)}"
-        )
-    return column_name(data.label_column) if data.label_column else _first(_LABEL, table.columns)
-
-
-def table_rows(table: Table, split: str, media: MediaFiles, data: Data) -> Iterator[Row]:
-    path, label = path_column(table.columns), label_column(table, data)
-    start, end, split_column = (_first(names, table.columns) for names in (_START, _END, _SPLIT))
-    assert path is not None
-    for found, words in ((start, "start|begin"), (end, "end|stop")):
-        if not found and (unread := [name for name in table.columns if re.match(rf"({words})(_|$)", name)]):
-            raise UserError(
-                f"{table.path}: the column {unread[0]} seems to mark segments, but not in seconds. Give "
-                "seconds in "
-                "columns named start and end, or rename it to use whole files."
-            )
-    several = label in ("labels", "classes", "tags") or data.format == "multi_label"
-    for where, cells in table.records:
-        if not cells[path] or not isinstance(cells[path], str) or "\n" in cells[path]:
-            raise UserError(f"{where}: {path} must be one path, but it is {cells[path]!r}.")
-        labels = _labels(where, cells[label], several=several) if label else ()
-        own_split = parse_split(where, cells[split_column]) if split_column else split
-        begins, ends = parse_span(where, cells, start, end)
-        if (
-            begins is not None
-            and not end
-            and (seconds := parse_seconds(where, "duration", cells.get("duration", "")))
-        ):
-            ends = begins + seconds
-        yield Row(where, own_split, Example(media.resolve(cells[path]), labels, begins, ends))
-
-
-def list_rows(path: Path, split: str, media: MediaFiles, data: Data) -> Iterator[Row]:
-    """A file with no header. Each line has a path, then nothing, a label, or what `data.format` says."""
-    lines = _list_cells(path)
-
-    def is_example(cells: list[str]) -> bool:
-        return suffix_of(cells[0]) in ANY_SUFFIX or (
-            bool(cells[0]) and as_path(media.resolve(cells[0])).is_dir()
-        )
-
-    first = next((index for index, (_, cells) in enumerate(lines[:30]) if is_example(cells)), None)
+def _without_titles(path: Path, lines: list[Cells], paths: WrittenPaths) -> list[Cells]:
+    """Drops titles, and a header in words that are not known, but not an example whose file is missing."""
+    head = lines[:MAX_TITLE_ROWS]
+    first = next((index for index, (_, cells) in enumerate(head) if paths.is_example(cells[0])), None)
     if first is None:
         raise NotAnnotationsError(
             f"{path} has no header with a column named path or file_name, and its lines do not start with "
-            f"the path of a media file, or of a folder below {media.root}."
+            f"the path of a media file, or of a folder below {paths.root}. If it has a header, give "
+            "--data-path-column."
         )
-    for index, (where, (file, *rest)) in enumerate(lines):
-        if re.match(rf"{_MEDIA_PATH}[\s,;|]+\w+$", file, re.IGNORECASE):
-            raise UserError(f"{where}: this line is not separated like the others.")
-        if index < first and not (rest and all(_is_number(cell) for cell in rest)):
-            continue  # A title, or a header in words that are not known.
-        storage = MEDIA_FILE
-        if data.format in ("frames", "frames_offset"):
-            needed = 1 + (data.format == "frames_offset")
-            if (
-                len(rest) < needed
-                or not all(cell.isdecimal() for cell in rest[:needed])
-                or not int(rest[needed - 1])
-            ):
-                raise UserError(
-                    f"{where}: the folder must be followed by {'a start offset and ' * (needed - 1)}a frame "
-                    "count."
-                )
-            storage, rest = (
-                FrameFolder(int(rest[0]) if needed == 2 else 0, int(rest[needed - 1])),
-                rest[needed:],
-            )
-        elif len(rest) > 1 and data.format != "multi_label":
-            raise UserError(
-                f"{where}: several values follow the path ({listing(rest)}), and nothing says what they "
-                "are. Use --data-format multi_label (labels), frames (count, labels) or frames_offset "
-                "(offset, count, labels), or add a header such as path,label,start,end."
-            )
-        labels = tuple(
-            label for cell in rest if cell != "-1" for label in _labels(where, cell, several=False)
-        )
-        yield Row(where, split, Example(media.resolve(file), labels, storage=storage))
+    later_values = {tuple(cells[1:]) for _, cells in lines[first:]} if first else set()
+    has_suffixes = suffix_of(lines[first][1][0]) in ANY_SUFFIX
+    kept = []
+    for where, (file, *values) in lines[:first]:
+        _check_separated(where, file)
+        has_labels = values and (tuple(values) in later_values or all(map(NUMBER.fullmatch, values)))
+        is_path = re.fullmatch(r"\S*[/\\]\S+|\S+\.\w+", file)
+        if (has_labels and (is_path or not has_suffixes)) or (file.isdecimal() and not has_suffixes):
+            kept.append((where, [file, *values]))
+    return kept + lines[first:]
 
 
-def _list_cells(path: Path) -> list[tuple[str, list[str]]]:
+def _check_separated(where: str, file: str) -> None:
+    if _UNSEPARATED.match(file):
+        raise UserError(f"{where}: this line is not separated like the others.")
+
+
+def _storage(where: str, values: list[str], data: Data) -> tuple[Storage, list[str]]:
+    """Takes the offset and count of a folder of frames off the values that follow the path."""
+    if data.format in ("frames", "frames_offset"):
+        needed = 2 if data.format == "frames_offset" else 1
+        numbers = [number for value in values[:needed] if (number := whole_number(value)) is not None]
+        if len(numbers) < needed or min(numbers) < 0 or numbers[-1] == 0:
+            what = "a start offset and a frame count" if needed == 2 else "a frame count"
+            raise UserError(f"{where}: the folder must be followed by {what}.")
+        return FrameFolder(numbers[0] if needed == 2 else 0, numbers[-1]), values[needed:]
+    if len(values) > 1 and data.format != "multi_label":
+        raise UserError(
+            f"{where}: several values follow the path ({listing(values)}), and nothing says what they are. "
+            "Use --data-format multi_label (labels), frames (count, labels) or frames_offset (offset, count, "
+            "labels), add a header such as path,label,start,end, or put quotes around a name."
+        )
+    return MEDIA_FILE, values
+
+
+def _list_cells(path: Path, paths: WrittenPaths, data: Data) -> list[Cells]:
     """Splits at a delimiter if one follows the paths, and otherwise at the spaces after them."""
-    lines = [(where, line) for where, line in numbered_lines(path) if not re.match(r"#( |$)", line)]
-    sample = [line for _, line in lines[:30]]
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        rows = only_sheet(path)
+    else:
+        lines = [line for line in numbered_lines(path, data.encoding) if not is_comment(line[1])]
+        if any(_STARTS_WITH_PATH.match(line) for _, line in lines[:MAX_TITLE_ROWS]):
+            paths.searches_below = False  # The list gives paths, so a title is no reason to list the tree.
+        if delimiter := _delimiter(lines):
+            rows = list(split_rows(path, read_text(path, data.encoding), delimiter))
+        else:
+            rows = [(where, _split_at_spaces(line, paths, data)) for where, line in lines]
+    return [(where, _trimmed(cells)) for where, cells in rows if any(cells) and not is_comment(cells[0])]
+
+
+def _delimiter(lines: list[Line]) -> str | None:
+    sample = [line for _, line in lines[:MAX_TITLE_ROWS]][-3:]  # Below any titles.
     for delimiter in ",;|":
-        if any(
-            re.match(rf'({_MEDIA_PATH}|[^\s,;|]+)"? *\{delimiter}(?!.*\.\w+ -?\d+$)', line, re.IGNORECASE)
-            for line in sample[-3:]
-        ):
-            rows = split_rows(path, read_text(path), delimiter)
-            return [(where, _trimmed(cells)) for where, cells in rows if not re.match(r"#( |$)", cells[0])]
-    # A path may hold spaces: it ends at a media suffix, or else before the numbers that end the line.
-    with_suffix = re.compile(rf'"?({_MEDIA_PATH})"?(?:\s+(.*))?', re.IGNORECASE)
-    before_numbers = re.compile(r'"?(.*?)"?((?:\s+-?\d+)*)')
-    result = []
-    for where, line in lines:
-        if "\t" in line:
-            result.append((where, [cell.strip().strip('"') for cell in line.split("\t")]))
-            continue
-        match = with_suffix.fullmatch(line) or before_numbers.fullmatch(line)
-        assert match is not None
-        rest = (match[2] or "").split()
-        result.append(
-            (where, [match[1], *(rest if all(map(_is_number, rest)) else [" ".join(rest).strip('"')])])
-        )
-    return result
+        follows_path = rf'({_MEDIA_PATH}|[^\s,;|]+)"? *\{delimiter}(?!.*\.\w+ -?\d+$)'
+        if any(re.match(follows_path, line, re.IGNORECASE) for line in sample):
+            return delimiter
+    return None
 
 
-def _labels(where: str, cell: Any, *, several: bool) -> tuple[str, ...]:
-    """`;` and `|` always part labels. Commas, and spaces between numbers, do if several are expected."""
-    if isinstance(cell, str) and cell[:1] == "[" and cell[-1] == "]":
-        with contextlib.suppress(ValueError, SyntaxError, TypeError):  # Then it is a name in brackets.
-            cell = list(ast.literal_eval(cell))
-    if isinstance(cell, str):
-        if "\n" in cell or "\r" in cell:
-            raise UserError(f"{where}: the label runs over several lines. Is a quote left open?")
-        numbers = several and re.fullmatch(r"[\d ]+", cell)
-        cell = (
-            cell.split()
-            if numbers
-            else re.split(r"[;|]" if not several or re.search(r"[;|]", cell) else ",", cell)
-        )
-    return tuple(label for item in cell if (label := str(item).strip()) not in _NO_LABEL)
+def _split_at_spaces(line: str, paths: WrittenPaths, data: Data) -> list[str]:
+    if "\t" in line:
+        return [cell.strip().strip('"') for cell in re.split(r"\t+", line)]
+    if match := _WITH_SUFFIX.fullmatch(line) or _BEFORE_NUMBERS.fullmatch(line):
+        file = match[1]
+        rest = (match[2] or "").strip()
+    else:  # An id and a name, or a path alone.
+        file, _, rest = line.partition(" ")
+        if not rest or paths.is_example(line.strip('"')) or not paths.is_example(file):
+            return [line.strip('"')]
+    if re.fullmatch(r'"[^"]*"', rest):
+        return [file, rest[1:-1]]
+    words = re.sub(r"\s#\s.*", "", rest).split()
+    if rest.startswith(("[", "(", "{")) or re.search(r"[;|]", rest) or _is_one_name(words, data):
+        return [file, " ".join(words)]
+    return [file, *(word.strip('",') for word in words)]
 
 
-def _first(names: Sequence[str], columns: Sequence[str]) -> str | None:
-    return next((name for name in names if name in columns), None)
-
-
-def _is_number(cell: str) -> bool:
-    return cell.removeprefix("-").isdecimal()
+def _is_one_name(words: list[str], data: Data) -> bool:
+    """True of `playing guitar` and `level 2`, but not of `3 run`, `run 1.5 4` or `run train`."""
+    if not words or NUMBER.fullmatch(words[0].rstrip(",")):
+        return False
+    if data.format == "multi_label" and any("," in word for word in words):
+        return True  # The commas will part it.
+    numbers = [word for word in words if NUMBER.fullmatch(word) or _CLOCK.fullmatch(word)]
+    # "driving a train" is a class, so only a second word counts as a split.
+    ends_in_split = len(words) == 2 and words[1] in SPLIT_SPELLINGS
+    return len(numbers) < 2 and all(map(str.isdecimal, numbers)) and not ends_in_split
 
 
 def _trimmed(cells: list[str]) -> list[str]:

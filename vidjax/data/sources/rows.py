@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,11 +11,10 @@ from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, natural_order
+from vidjax.data.sources.cells import whole_number
 from vidjax.data.sources.class_tables import read_class_table
 from vidjax.errors import UserError, listing, suggest
-from vidjax.storage import (
-    as_path,
-)
+from vidjax.storage import as_path
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +29,7 @@ class Row(NamedTuple):
 
 
 def class_table(data: Data) -> ClassTable | None:
-    return read_class_table(as_path(data.classes)) if data.classes else None
+    return read_class_table(as_path(data.classes), data.encoding) if data.classes else None
 
 
 def assemble(
@@ -53,11 +51,9 @@ def assemble(
     def class_of(label: str) -> str:
         # macOS stores accents decomposed, and the same class must match on every system.
         name = unicodedata.normalize("NFC", label)
-        number = (
-            int(match[1]) - label_offset
-            if (match := re.fullmatch(r"(\d+)(\.0+)?([eE]\+?0+)?", name))
-            else None
-        )
+        number = None if name.startswith(("-", "+")) else whole_number(name)
+        if number is not None:
+            number -= label_offset
         if not table:
             return name if number is None or (verbatim and not label_offset) else str(number)
         if name in known:
@@ -78,13 +74,13 @@ def assemble(
             labels = tuple(map(class_of, example.labels))
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
-        members, identity = (
-            splits.setdefault(split, {}),
-            (example.path, example.start, example.end, example.storage),
-        )
-        if identity in members:
+        members = splits.setdefault(split, {})
+        identity = (example.path, example.start, example.end, example.storage)
+        if earlier := members.get(identity):
+            if earlier.example.group != example.group:
+                raise UserError(f"{where}: {earlier.where} puts the same example in another group.")
             num_repeats += 1
-            labels = members[identity].example.labels + labels
+            labels = earlier.example.labels + labels
         if len(labels) > 1:
             labels = tuple(dict.fromkeys(labels))
         members[identity] = Row(

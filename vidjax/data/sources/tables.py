@@ -1,4 +1,4 @@
-"""Tables with named columns: CSV in its many spellings, JSON lines and Parquet."""
+"""Tables with named columns: CSV in its many spellings, Excel, JSON, JSON lines and Parquet."""
 
 import csv
 import dataclasses
@@ -7,164 +7,184 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from vidjax.data.names import SPLIT_SPELLINGS, split_name
-from vidjax.data.sources.text import numbered_lines, read_text
+from vidjax.data.kinds import ANY_SUFFIX, suffix_of
+from vidjax.data.sources.cells import parse_span, parse_split
+from vidjax.data.sources.text import is_comment, numbered_lines, read_annotation_bytes, read_json, read_text
+from vidjax.data.sources.workbooks import WORKBOOK_SUFFIXES, Cells, read_sheets, several_sheets
 from vidjax.errors import UserError
-from vidjax.storage import (
-    Path,
-)
+from vidjax.storage import Path
 
-# The file and line, and the stripped cells by column. JSON and Parquet cells can also be numbers or lists.
+__all__ = ["Record", "Table", "column_name", "parse_span", "parse_split", "read_table", "split_rows"]
+
+# The file and line, and the stripped cells by column. JSON and Parquet cells can also be lists or objects.
 Record = tuple[str, dict[str, Any]]
+IsHeader = Callable[[list[str]], bool]
 
-_DELIMITERS = ",;\t|"
-_MAX_TITLE_ROWS = 30
+OBJECT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
+MAX_TITLE_ROWS = 30
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """`columns` are normalised by `column_name`, and `headings` gives each as it is written."""
+
     path: Path
     columns: list[str]
     records: Iterator[Record]
+    headings: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def column_name(text: str) -> str:
     """The same for "File Name", "file_name" and "# file-name"."""
-    return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", text).lower()).strip("_")
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
+def read_table(
+    path: Path, is_header: IsHeader, encoding: str | None = None, *, delimiters: str = ",;\t|"
+) -> Table | None:
     """The table whose header `is_header` accepts, below any title rows. None if there is no such row."""
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".parquet"):
-        records = [
-            (where, {column_name(key): _cell(value) for key, value in cells.items()})
-            for where, cells in _objects(path)
-        ]
-        columns = list(dict.fromkeys(column for _, cells in records for column in cells))
-        blank = dict.fromkeys(columns, "")
-        return (
-            Table(path, columns, ((where, blank | cells) for where, cells in records))
-            if is_header(columns)
-            else None
-        )
-    text, found = read_text(path), []
-    for delimiter in _DELIMITERS:
-        rows = split_rows(path, text, delimiter)
-        try:
-            for _, cells in itertools.islice(rows, _MAX_TITLE_ROWS):
-                if is_header(columns := [column_name(cell) for cell in cells]):
-                    found.append(Table(path, columns, _records(columns, rows)))
-                    break
-        except UserError:  # Quotes can be wrong for one delimiter and right for another.
-            continue
+    suffix = path.suffix.lower()
+    if suffix in OBJECT_SUFFIXES:
+        return table_of_objects(path, _objects(path, encoding), is_header)
+    if suffix in WORKBOOK_SUFFIXES:
+        sheets = {
+            title: table
+            for title, rows in read_sheets(path).items()
+            if (table := _below_header(path, iter(rows), is_header))
+        }
+        if len(sheets) > 1:
+            raise several_sheets(path, list(sheets))
+        return next(iter(sheets.values()), None)
+    text = read_text(path, encoding)
+    tables = [_below_header(path, split_rows(path, text, delimiter), is_header) for delimiter in delimiters]
     # With the wrong delimiter, a whole line is one cell.
-    return max(found, key=lambda table: len(table.columns), default=None)
+    return max(filter(None, tables), key=lambda table: len(table.columns), default=None)
 
 
-def split_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    """(file and line, stripped cells) for each row that is not blank."""
+def table_of_objects(path: Path, objects: Iterable[Record], is_header: IsHeader) -> Table | None:
+    """A key that some objects leave out is an empty cell there."""
+    objects = list(objects)
+    keys = dict.fromkeys(key for _, cells in objects for key in cells)
+    column_of = {key: column_name(key) for key in keys}
+    headings = {column: key for key, column in column_of.items()}
+    if not is_header(list(headings)):
+        return None
+
+    def records() -> Iterator[Record]:
+        blank = dict.fromkeys(headings, "")
+        for where, cells in objects:
+            renamed = {column_of[key]: _cell(value) for key, value in cells.items()}
+            if len(renamed) < len(cells):
+                raise UserError(f"{where}: two columns have the same name: {', '.join(cells)}.")
+            yield where, blank | renamed
+
+    return Table(path, list(headings), records(), headings)
+
+
+def split_rows(path: Path, text: str, delimiter: str) -> Iterator[Cells]:
+    """The rows that are not blank."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    name, line = str(path), 1
+    name = str(path)
+    line = 1
     try:
-        for cells in reader:
-            where, line, cells = f"{name}:{line}", reader.line_num + 1, [cell.strip() for cell in cells]
+        for raw_cells in reader:
+            cells = [cell.strip() for cell in raw_cells]
             if any(cells):
-                yield where, cells
+                yield f"{name}:{line}", cells
+            line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{name}:{line}: {error}. Is a quote left open?") from error
 
 
-def _records(columns: list[str], rows: Iterator[tuple[str, list[str]]]) -> Iterator[Record]:
+def _below_header(path: Path, rows: Iterator[Cells], is_header: IsHeader) -> Table | None:
+    try:
+        head = list(itertools.islice(rows, MAX_TITLE_ROWS))
+    except UserError:  # Quotes can be wrong for one delimiter and right for another.
+        return None
+    widths: dict[int, int] = {}  # Of each row that could be the header.
+    for index, (_, cells) in enumerate(head):
+        is_commented = is_comment(cells[0])
+        if any(suffix_of(cell) in ANY_SUFFIX for cell in cells):  # An example, whose label may be "video".
+            if widths and not is_commented:
+                break
+            continue
+        following = next((row for _, row in head[index + 1 :] if not is_comment(row[0])), cells)
+        if is_commented and len(following) < len(cells):
+            continue  # AudioSet's header is a comment, but this one heads nothing.
+        columns = [column_name(cell) for cell in cells]
+        if any(columns) and is_header(columns):
+            widths[index] = sum(map(bool, columns))
+    if not widths:
+        return None
+    index = max(widths, key=widths.__getitem__)  # A title such as "Video" is narrower than the header.
+    where, cells = head[index]
+    columns = [column_name(cell) for cell in cells]
+    records = _records(where, columns, itertools.chain(head[index + 1 :], rows))
+    return Table(path, columns, records, dict(zip(columns, cells, strict=True)))
+
+
+def _records(header_place: str, columns: list[str], rows: Iterator[Cells]) -> Iterator[Record]:
     named = [column for column in columns if column]
-    width = len(columns) - columns[::-1].index(named[-1])
+    if len(set(named)) < len(named):
+        raise UserError(f"{header_place}: two columns have the same name: {', '.join(named)}.")
+    width = columns.index(named[-1]) + 1
+    columns = columns[:width]
     for where, cells in rows:
-        if re.match(r"#( |$)", cells[0]) and not any(cells[1:]):
-            continue  # A comment.
-        if len(set(named)) < len(named):
-            raise UserError(
-                f"{where.rpartition(':')[0]}: two columns have the same name: {', '.join(named)}."
-            )
+        if is_comment(cells[0]) and (len(cells) != width or not any(cells[1:])):
+            continue
         if len(cells) < width or any(cells[width:]):
             raise UserError(
                 f"{where}: this row has {len(cells)} field(s) and the header has {width}, so its values may "
                 "be in the wrong columns. Put quotes around a value that holds the separator, and give an "
                 "empty value its separator."
             )
-        if (
-            column_name(cells[width - 1]) != columns[width - 1]
-            or list(map(column_name, cells[:width])) != columns[:width]
-        ):
-            yield (
-                where,
-                dict(zip(columns, cells, strict=False)),
-            )  # Files that were joined repeat their header.
+        # Files that were joined repeat their header.
+        if column_name(cells[width - 1]) == columns[-1] and list(map(column_name, cells[:width])) == columns:
+            continue
+        yield where, dict(zip(columns, cells, strict=False))
 
 
-def _objects(path: Path) -> Iterator[Record]:
-    if path.suffix.lower() == ".parquet":
-        import pyarrow
-        import pyarrow.parquet
+def _objects(path: Path, encoding: str | None) -> Iterator[Record]:
+    """Nothing for a JSON file that is not a list of objects."""
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        for number, cells in enumerate(_parquet_rows(path), start=1):
+            yield f"{path}, row {number}", cells
+    elif suffix == ".json":
+        entries = read_json(path, encoding)
+        if isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries):
+            for number, cells in enumerate(entries, start=1):
+                yield f"{path}, entry {number}", cells
+    else:
+        for where, line in numbered_lines(path, encoding):
+            try:
+                cells = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise UserError(f"{where}: not valid JSON ({error.msg}).") from error
+            if not isinstance(cells, dict):
+                raise UserError(f"{where}: each line must be a JSON object.")
+            yield where, cells
 
-        try:
-            rows = pyarrow.parquet.read_table(io.BytesIO(path.read_bytes())).to_pylist()
-        except pyarrow.ArrowException as error:
-            raise UserError(f"{path} is not a readable Parquet file: {error}") from error
-        yield from ((f"{path}, row {number}", cells) for number, cells in enumerate(rows, start=1))
-        return
-    for where, line in numbered_lines(path):
-        try:
-            cells = json.loads(line)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{where}: not valid JSON ({error.msg}).") from error
-        if not isinstance(cells, dict):
-            raise UserError(f"{where}: each line must be a JSON object.")
-        yield where, cells
+
+def _parquet_rows(path: Path) -> list[dict[str, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.read_table(io.BytesIO(read_annotation_bytes(path))).to_pylist()
+    except pyarrow.ArrowException as error:
+        raise UserError(f"{path} is not a readable Parquet file: {error}") from error
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
         return [_cell(item) for item in value]
-    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value).strip()
-
-
-def parse_seconds(where: str, column: str, text: str) -> float | None:
-    """`12.5`, `12,5`, `01:02.5` or `00:01:02.5`. None for an empty cell."""
-    if not text:
-        return None
-    if grouped := re.fullmatch(r"(\d{1,3}([ \xa0\u202f.,])\d{3})(?!\2)([.,]\d+)", text):  # As in 1,200.5.
-        text = grouped[1].replace(grouped[2], "") + grouped[3]
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise UserError(
-            f"{where}: {column} is {text!r}, where the comma could mark decimals or thousands. Write it with "
-            "a point."
-        )
-    if not re.fullmatch(r"\+?(\d+:){0,2}(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text):
-        raise UserError(
-            f"{where}: {column} is {text!r}, which is not a time. Give seconds, or hours:minutes:seconds."
-        )
-    return sum(
-        float(part) * 60**power for power, part in enumerate(reversed(text.replace(",", ".").split(":")))
-    )
-
-
-def parse_split(where: str, text: str) -> str:
-    if split_name(text) not in SPLIT_SPELLINGS:
-        raise UserError(f"{where}: the split is {text!r}, but it must be train, val or test.")
-    return split_name(text)
-
-
-def parse_span(
-    where: str, cells: dict[str, Any], start_column: str | None, end_column: str | None
-) -> tuple[float | None, float | None]:
-    start, end = (
-        parse_seconds(where, column, cells[column]) if column else None
-        for column in (start_column, end_column)
-    )
-    if end is not None and end <= (start or 0):
-        raise UserError(
-            f"{where}: the segment ends at {end:g} s, which is not after its start at {start or 0:g} s."
-        )
-    return start, end
+    if isinstance(value, dict | bytes):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return str(value).strip()
