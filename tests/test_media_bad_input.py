@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests.media import cards
 from tests.test_media_formats import encoded, picture
@@ -171,8 +170,3 @@ def test_wrong_argument_is_not_blamed_on_the_file(arguments):
     with Video(PLAIN) as video, pytest.raises(UserError) as error:
         video.read(**arguments)
     assert not isinstance(error.value, MediaError)
-
-
-def test_animated_webp_is_refused():
-    with pytest.raises(MediaError):
-        read_video(picture("WEBP", save_all=True, append_images=[Image.fromarray(cards.draw(1))]))

@@ -37,10 +37,12 @@ class InMemory(Storage):
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
         from vidjax.data.frames import cut_sound
 
-        self._require(
-            path, self.array.dtype.kind == "f" and self.array.ndim == 1, "floating-point mono sound [samples]"
-        )
-        return cut_sound(self.array, round(self.rate or sample_rate), sample_rate, start, duration)
+        return cut_sound(self._samples(path), round(self.rate or sample_rate), sample_rate, start, duration)
+
+    def num_audio_samples(self, path: str, sample_rate: int) -> int:
+        from vidjax.data.frames import num_resampled
+
+        return num_resampled(len(self._samples(path)), round(self.rate or sample_rate), sample_rate)
 
     def points(self, path: str) -> np.ndarray:
         self._require(path, self.array.ndim == 2 and self.array.shape[1] == 3, "points [M, 3]")
@@ -56,6 +58,11 @@ class InMemory(Storage):
     def signature(self, path: str, name: str) -> str:
         sample = self.array.flat[:: max(1, self.array.size // 4099)]
         return digest(f"{self.array.shape}:{zlib.crc32(sample.tobytes())}")
+
+    def _samples(self, path: str) -> np.ndarray:
+        is_mono = self.array.dtype.kind == "f" and self.array.ndim == 1
+        self._require(path, is_mono, "floating-point mono audio [samples]")
+        return self.array
 
     def _require(self, path: str, fits: bool, expected: str) -> None:
         if not fits or not self.array.size:

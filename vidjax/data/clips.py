@@ -14,6 +14,9 @@ from vidjax.errors import check_choice
 
 FrameSampling = Literal["stride", "span", "segments"]
 
+# Views of a frame that is more crops long than this are cut before resizing: most of it is in no view.
+_MAX_ELONGATION = 8
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VideoClips(Pixels):
@@ -98,21 +101,38 @@ class VideoClips(Pixels):
                 indices = shown[sampling.spread_in_segments(len(shown), self.num_frames, self.num_clips)]
             else:
                 indices = self._frame_indices(video, begin, starts, length)
-            resized = sampling.covering_size(video.size, self._view, self.resize_ratio)
-            # One read serves every view, so a frame that clips share is decoded once.
-            frames = video.read(indices.ravel(), size=resized)
-        clips = frames.reshape(self.num_clips, self.num_frames, *resized, 3)
-        (height, width), corners = self._view, sampling.spread_corners(resized, self._view, self.num_crops)
-        crops = [
+            crops = self._read_crops(video, indices)
+        views = [
+            self._finish(example, clip_crops, begin, start, length)
+            for clip_crops, start in zip(crops, starts, strict=True)
+        ]
+        return np.concatenate(views)
+
+    def _read_crops(self, video: Footage, indices: np.ndarray) -> list[np.ndarray]:
+        """For each clip of `indices` [clips, T], its crops [crops, T, H, W, 3].
+
+        One read serves every view, so a frame that clips share is decoded once.
+        """
+        height, width = self._view
+        resized = sampling.covering_size(video.size, self._view, self.resize_ratio)
+        corners = sampling.spread_corners(resized, self._view, self.num_crops)
+        elongation = (resized[0] / height) / (resized[1] / width)
+        if max(elongation, 1 / elongation) > _MAX_ELONGATION:
+            boxes = [
+                sampling.box_before_resizing((*at, height, width), resized, video.size) for at in corners
+            ]
+            shape = (self.num_clips, self.num_crops, self.num_frames)
+            frames = video.read(
+                np.broadcast_to(indices[:, None], shape).ravel(),
+                box=[box for box in boxes for _ in range(self.num_frames)] * self.num_clips,
+                size=self._view,
+            )
+            return list(frames.reshape(*shape, height, width, 3))
+        clips = video.read(indices.ravel(), size=resized).reshape(*indices.shape, *resized, 3)
+        return [
             np.stack([clip[:, top : top + height, left : left + width] for top, left in corners])
             for clip in clips
         ]
-        return np.concatenate(
-            [
-                self._finish(example, views, begin, start, length)
-                for views, start in zip(crops, starts, strict=True)
-            ]
-        )
 
     def duration(self, example: Example) -> float:
         """Of the whole recording, in seconds."""

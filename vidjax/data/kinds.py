@@ -11,8 +11,8 @@ def _suffixes(names: str) -> frozenset[str]:
 
 SUFFIXES: dict[Kind, frozenset[str]] = {
     "video": _suffixes(
-        "3g2 3gp asf avi divx dv f4v flv gif h264 hevc m2ts m2v m4v mjpeg mkv mov mp4 mpeg mpg mts mxf ogv "
-        "qt ts vob webm wmv y4m"
+        "3g2 3gp apng asf avi divx dv f4v flv gif h264 hevc m2ts m2v m4v mjpeg mkv mov mp4 mpeg mpg mts mxf "
+        "ogv qt ts vob webm wmv y4m"
     ),
     "image": _suffixes("bmp jpeg jpg pgm png ppm tif tiff webp"),
     "audio": _suffixes("aac aif aiff amr au caf flac m4a mka mp3 oga ogg opus wav wma"),

@@ -76,6 +76,18 @@ def covering_size(frame: Size, crop: Size, resize_ratio: float) -> Size:
     return frame[0] * width // frame[1], width
 
 
+def box_before_resizing(box: Box, resized: Size, frame: Size) -> Box:
+    """The pixels of a frame, at least one, that come closest to `box` of its resized copy."""
+    top, left, height, width = box
+    row_scale = frame[0] / resized[0]
+    column_scale = frame[1] / resized[1]
+    height = max(1, round(height * row_scale))
+    width = max(1, round(width * column_scale))
+    top = min(round(top * row_scale), frame[0] - height)
+    left = min(round(left * column_scale), frame[1] - width)
+    return top, left, height, width
+
+
 def random_box(
     frame: Size, resized: Size, crop: Size, jitter: tuple[float, float], rng: np.random.Generator
 ) -> Box:

@@ -2,16 +2,15 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Iterator
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from vidjax.data.kinds import SUFFIXES, Kind, suffix_of
-from vidjax.data.names import digest, is_clutter, natural_order
+from vidjax.data.names import digest
 from vidjax.data.sampling import Boxes, Size
-from vidjax.errors import MediaError, listing, naming
+from vidjax.errors import MediaError, naming
 from vidjax.storage import (
     Path,
     Status,
@@ -73,20 +72,22 @@ class Storage:
         """`fps` is for frames that have no timestamps."""
         if as_path(path).is_dir():
             return FrameFolder().footage(path, fps)
-        from vidjax.data.frames import Frames
         from vidjax.data.media import Video
 
-        if suffix_of(path) in SUFFIXES["image"] and as_path(path).is_file():
-            with naming(path):
-                data = as_path(path).read_bytes()
-            return Frames(path, 1, lambda _: data, fps)  # `Video` would decode it once more, for its index.
-        return Video(path)
+        return Video(path, fps=fps)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
         """Mono float32, with silence where the span has no sound. A `duration` of None reads to the end."""
         from vidjax.data.media import read_audio
 
         return read_audio(path, sample_rate=sample_rate, start=start, duration=duration)
+
+    def num_audio_samples(self, path: str, sample_rate: int) -> int | None:
+        """How many samples `audio` has in all. None if a subclass cannot tell without reading them."""
+        from vidjax.data.media.audio import num_audio_samples
+
+        has_own_audio = type(self).audio is not Storage.audio
+        return None if has_own_audio else num_audio_samples(path, sample_rate=sample_rate)
 
     def points(self, path: str) -> np.ndarray:
         """float32 [M, 3]."""
@@ -96,14 +97,10 @@ class Storage:
             return read_points(path)
 
     def kind(self, path: str) -> Kind:
-        """Sound or points for an example that is only that, and otherwise video."""
-        return (
-            "audio"
-            if suffix_of(path) in SUFFIXES["audio"]
-            else "points"
-            if suffix_of(path) in SUFFIXES["points"]
-            else "video"
-        )
+        """Audio or points for an example that is only that, and otherwise video."""
+        if suffix_of(path) in SUFFIXES["audio"]:
+            return "audio"
+        return "points" if suffix_of(path) in SUFFIXES["points"] else "video"
 
     def stored_identity(self, path: str) -> str | None:
         """The recording's identity, where that was saved with it."""
@@ -139,12 +136,9 @@ class Preloaded(Storage):
     data: bytes = dataclasses.field(repr=False)
 
     def footage(self, path: str, fps: float) -> Footage:
-        from vidjax.data.frames import Frames
         from vidjax.data.media import Video
 
-        if suffix_of(path) in SUFFIXES["image"]:
-            return Frames(path, 1, lambda _: self.data, fps)
-        return Video(self.data, name=path)
+        return Video(self.data, name=path, fps=fps)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
         from vidjax.data.media import read_audio
@@ -154,16 +148,28 @@ class Preloaded(Storage):
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class FrameFolder(Storage):
-    """The pictures in a folder, in the order of their numbers: `count` of them from `offset`, or all."""
+    """The RGB images in a folder, in the order of their numbers: `count` of them from `offset`, or all."""
 
     offset: int = 0
     count: int | None = None
 
     def footage(self, path: str, fps: float) -> Footage:
-        from vidjax.data.frames import Frames
+        from vidjax.data.frame_folders import folder_identity, load_frame_names
+        from vidjax.data.frames import Excerpt, Frames
 
-        files = self.files(path)
-        return Frames(path, len(files), lambda index: files[index].read_bytes(), fps)
+        folder = as_path(path)
+        identity = folder_identity(path)
+        names = load_frame_names(path, identity)
+        numbers = self._frame_numbers(path, names.count)
+
+        def encoded(number: int) -> bytes:
+            with naming(str(file := folder / names.name(number))):
+                return file.read_bytes()
+
+        def open_whole() -> Frames:
+            return Frames(path, names.count, encoded, fps, identity=identity)
+
+        return Excerpt(path, len(numbers), lambda index: encoded(numbers[index]), fps, open_whole)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
         raise MediaError(f"{path}: no audio track")
@@ -172,18 +178,15 @@ class FrameFolder(Storage):
         return (file.read_bytes() for file in self.files(path))
 
     def files(self, path: str) -> list[Path]:
-        with naming(path):
-            names = [file.name for file in as_path(path).iterdir()]
-        names = [name for name in names if suffix_of(name) in SUFFIXES["image"] and not is_clutter(name)]
-        names = [
-            name for name in names if not name.startswith("flow_")
-        ]  # Optical flow, as MMAction2 stores it.
-        if len(series := sorted({re.sub(r"\d+", "#", name.lower()) for name in names})) != 1:
-            raise MediaError(
-                f"{path}: a folder of frames must hold one numbered series of pictures, but this has "
-                f"{listing(series) or 'none'}"
-            )
-        end = len(names) if self.count is None else self.offset + self.count
-        if end > len(names):
-            raise MediaError(f"{path}: the annotations ask for frames up to {end}, but it holds {len(names)}")
-        return [as_path(path) / name for name in sorted(names, key=natural_order)[self.offset : end]]
+        """As the folder is now: this lists it."""
+        from vidjax.data.frame_folders import list_frames
+
+        folder = as_path(path)
+        names = list_frames(path)
+        return [folder / names[number] for number in self._frame_numbers(path, len(names))]
+
+    def _frame_numbers(self, path: str, num_frames: int) -> range:
+        end = num_frames if self.count is None else self.offset + self.count
+        if end > num_frames:
+            raise MediaError(f"{path}: the annotations ask for frames up to {end}, but it holds {num_frames}")
+        return range(self.offset, end)

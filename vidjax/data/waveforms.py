@@ -1,6 +1,7 @@
-"""Windows of sound as a model's input."""
+"""Windows of audio as a model's input."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -37,14 +38,25 @@ class Waveforms(Inputs):
         return self.num_clips
 
     def sample(self, example: Example, rng: np.random.Generator) -> np.ndarray:
-        sound = self._read(example)
-        start = sampling.random_start(len(sound), self.shape[0], 1, rng)
-        return sound[start : start + self.shape[0], None]
+        size = self.shape[0]
+        segment = _Segment(example, self.sample_rate)
+        start = sampling.random_start(segment.length, size, 1, rng)
+        window = segment.read(start, size)
+        if segment.overshoots(window, start):
+            # Folding the start back takes no second random number.
+            window = segment.read(start % max(segment.recorded_length - size + 1, 1), size)
+        return window[:, None]
 
     def views(self, example: Example) -> np.ndarray:
-        sound = self._read(example)
-        starts = sampling.spread_starts(len(sound), self.shape[0], 1, self.num_clips)
-        return np.stack([sound[start : start + self.shape[0], None] for start in starts])
+        size = self.shape[0]
+        segment = _Segment(example, self.sample_rate)
+        last_start = max(0, segment.length - size)
+        length = segment.length
+        if example.end is not None and segment.overshoots(segment.read(last_start, size), last_start):
+            length = segment.recorded_length
+        starts = sampling.spread_starts(length, size, 1, self.num_clips).tolist()
+        windows = {start: segment.read(start, size) for start in set(starts)}
+        return np.stack([windows[start] for start in starts])[..., None]
 
     def draw(self, values: np.ndarray) -> np.ndarray:
         return draw_waveform(values[:, 0], 96, 768)[None]
@@ -54,17 +66,59 @@ class Waveforms(Inputs):
         shape, weights = self.draw(values).shape[:3], grid.reshape(len(grid), -1).sum(-1)
         return np.broadcast_to(weights[np.arange(shape[2]) * len(weights) // shape[2]], shape)
 
-    def _read(self, example: Example) -> np.ndarray:
-        """The whole example, at least one window long."""
-        start = example.start or 0.0
-        sound = example.storage.audio(
-            example.path, self.sample_rate, start, None if example.end is None else example.end - start
-        )
-        if not len(sound):
-            raise MediaError(f"{example.path}: no sound from {start:g} s on")
-        if not np.isfinite(sound).all():
-            raise MediaError(f"{example.path}: some samples are not finite")
-        return np.pad(sound, (0, max(0, self.shape[0] - len(sound))))
+
+class _Segment:
+    """An example's audio, read a window at a time. Lengths and positions are samples from its start."""
+
+    def __init__(self, example: Example, sample_rate: int):
+        self._example = example
+        self._rate = sample_rate
+        self._start = example.start or 0.0
+        self._first = round(self._start * sample_rate)
+        self._decoded: np.ndarray | None = None  # Up to the recording's end, if it had to be read.
+        if example.end is None:
+            self.length = self.recorded_length
+        else:
+            self.length = round((example.end - self._start) * sample_rate)
+            if self.length < 1:
+                raise MediaError(f"{example.path}: no audio from {self._start:g} s to {example.end:g} s")
+
+    @functools.cached_property
+    def recorded_length(self) -> int:
+        """Up to the end of the recording. A segment that starts after that is broken."""
+        storage = self._example.storage
+        path = self._example.path
+        total = storage.num_audio_samples(path, self._rate)
+        if total is None:
+            self._decoded = storage.audio(path, self._rate, self._start, None)
+            if len(self._decoded):
+                return len(self._decoded)
+            total = len(storage.audio(path, self._rate, 0.0, None))
+        if total <= self._first:
+            end = total / self._rate
+            raise MediaError(
+                f"{path}: a segment starts at {self._start:g} s, but the audio ends at {end:g} s"
+            )
+        return total - self._first
+
+    def read(self, start: int, size: int) -> np.ndarray:
+        """float32 [size], with silence after the segment's end."""
+        path = self._example.path
+        count = min(size, self.length - start)
+        if self._decoded is None:
+            seconds = (self._first + start) / self._rate
+            window = self._example.storage.audio(path, self._rate, seconds, count / self._rate)
+        else:
+            window = self._decoded[start : start + count]
+        if not np.isfinite(window).all():
+            raise MediaError(f"{path}: some samples are not finite")
+        return np.pad(window, (0, size - len(window)))
+
+    def overshoots(self, window: np.ndarray, start: int) -> bool:
+        """Whether the segment runs past the recording's end within this window."""
+        end = min(start + len(window), self.length)
+        # Finding the recording's end can take a pass over it, so that waits for a silent last sample.
+        return window[end - start - 1] == 0 and self.recorded_length < end
 
 
 def draw_waveform(sound: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -1,50 +1,55 @@
-"""Remembers what a pass over a whole file found, in bounded memory."""
+"""Remembers what a pass over a whole file or folder found, in bounded memory."""
 
-import collections
 import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+import cachetools
 
 from vidjax.data.media.files import MediaFile
 
 Value = TypeVar("Value")
 
 
-class FileCache(Generic[Value]):
-    """Calls `compute` once for each version of a file, and forgets the least recently used first."""
+class SharedCache(Generic[Value]):
+    """An LRU cache for the threads of a process. Nothing is kept under the key None."""
 
-    def __init__(
-        self, compute: Callable[[MediaFile], Value], *, num_bytes: Callable[[Value], int], max_bytes: int
-    ):
-        self._compute = compute
-        self._num_bytes = num_bytes
-        self._max_bytes = max_bytes
-        self._values: collections.OrderedDict[Hashable, Value] = collections.OrderedDict()
-        self._used_bytes = 0
+    def __init__(self, *, num_bytes: Callable[[Value], int], max_bytes: int):
+        self._values: cachetools.LRUCache[Hashable, Value] = cachetools.LRUCache(max_bytes, num_bytes)
         self._lock = threading.Lock()
         # A child forked while another thread held the lock would wait for ever.
         os.register_at_fork(
             before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release
         )
 
-    def get(self, file: MediaFile) -> Value:
-        if file.identity is None:
-            return self._compute(file)
+    def find(self, key: Hashable | None) -> Value | None:
         with self._lock:
-            if file.identity in self._values:
-                self._values.move_to_end(file.identity)
-                return self._values[file.identity]
-        value = self._compute(file)  # Outside the lock, so that threads index files side by side.
+            return self._values.get(key)
+
+    def find_or_compute(self, key: Hashable | None, compute: Callable[[], Value]) -> Value:
         with self._lock:
-            if file.identity not in self._values:
-                self._values[file.identity] = value
-                self._used_bytes += self._num_bytes(value)
-            while self._used_bytes > self._max_bytes:
-                self._used_bytes -= self._num_bytes(self._values.popitem(last=False)[1])
+            if key in self._values:
+                return self._values[key]
+        value = compute()  # Outside the lock, so that threads index files side by side.
+        if key is not None and self._values.getsizeof(value) <= self._values.maxsize:
+            with self._lock:
+                self._values[key] = value
         return value
 
     def clear(self) -> None:
         with self._lock:
             self._values.clear()
-            self._used_bytes = 0
+
+
+class FileCache(SharedCache[Value]):
+    """Calls `compute` once for each version of a file."""
+
+    def __init__(
+        self, compute: Callable[[MediaFile], Value], *, num_bytes: Callable[[Value], int], max_bytes: int
+    ):
+        super().__init__(num_bytes=num_bytes, max_bytes=max_bytes)
+        self._compute = compute
+
+    def get(self, file: MediaFile) -> Value:
+        return self.find_or_compute(file.identity, lambda: self._compute(file))

@@ -20,7 +20,10 @@ MARKS_DAMAGE = frozenset(
 
 MAX_REORDER_DEPTH = 16  # The most frames that H.264 may hold back.
 
-_COPIED_FIELDS = ("width", "height", "pix_fmt", "bits_per_coded_sample", "colorspace", "color_range")
+_COPIED_FIELDS = (
+    *("width", "height", "pix_fmt", "bits_per_coded_sample"),
+    *("colorspace", "color_range", "color_trc", "color_primaries"),
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Opens a local file, a remote file or bytes, and lets FFmpeg see nothing else."""
 
 import contextlib
+import copy
 import io
 import os
 import stat
 from collections.abc import Hashable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import av
 from av.container import InputContainer
@@ -56,11 +57,14 @@ class MediaFile:
     Attributes:
         size: Length in bytes.
         identity: Changes when the file does. None for bytes in memory.
+        descriptor: That of a whole local file, or else None.
     """
 
     def __init__(self, source: Source):
         self.identity: Hashable | None = None
-        self._descriptor: int | None = None
+        self.descriptor: int | None = None
+        self._offset = 0
+        self._format: str | None = None
         self._stream: IO[bytes]
         if isinstance(source, bytes):
             self._stream, self.size = io.BytesIO(source), len(source)
@@ -77,8 +81,8 @@ class MediaFile:
         if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
             raise Unreadable("not a regular file")
         self._stream = io.FileIO(path)
-        self._descriptor = self._stream.fileno()
-        status = os.fstat(self._descriptor)
+        self.descriptor = self._stream.fileno()
+        status = os.fstat(self.descriptor)
         self.size = status.st_size
         self.identity = (path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
 
@@ -90,13 +94,24 @@ class MediaFile:
         self.size = status.size
         self.identity = (path, status)
 
+    def part(self, start: int, end: int, format_name: str) -> "MediaFile":
+        """A range of bytes as a file of its own, which is open for as long as this one."""
+        part = copy.copy(self)
+        part.identity = self.identity and (self.identity, start, end)
+        part.descriptor = None
+        part.size = end - start
+        part._offset = self._offset + start
+        part._format = format_name
+        return part
+
     def read_at(self, position: int, size: int) -> bytes:
         """Up to `size` bytes; fewer at the end of the file."""
         if not 0 <= position < self.size:
             return b""
-        if self._descriptor is not None:
-            return os.pread(self._descriptor, size, position)
-        self._stream.seek(position)
+        size = min(size, self.size - position)
+        if self.descriptor is not None:
+            return os.pread(self.descriptor, size, position)
+        self._stream.seek(self._offset + position)
         return self._stream.read(size)
 
     def open_container(self, **options: str) -> InputContainer:
@@ -106,17 +121,17 @@ class MediaFile:
         act as a protocol or a pattern.
         """
         options["format_whitelist"] = _FORMATS
-        target: str | _Cursor
-        if self._descriptor is None:
-            target = _Cursor(self)
+        target: str | Cursor
+        if self.descriptor is None:
+            target = Cursor(self)
             options["protocol_whitelist"] = "none"
         else:
             # FFmpeg reads a descriptor without taking the GIL.
             self._stream.seek(0)
             target = "fd:"
-            options.update(protocol_whitelist="fd", fd=str(self._descriptor))
+            options.update(protocol_whitelist="fd", fd=str(self.descriptor))
         try:
-            return av.open(target, "r", options=options, metadata_errors="replace")
+            return av.open(target, "r", self._format, options=options, metadata_errors="replace")
         except av.FFmpegError as error:
             raise Unreadable("not a video or audio file, or its header is missing or damaged") from error
 
@@ -124,17 +139,23 @@ class MediaFile:
         self._stream.close()
 
 
-class _Cursor:
-    """A nameless file object for FFmpeg, which probes offsets that a real one raises on."""
+class Cursor:
+    """A nameless file object for decoders, which probe offsets that a real one raises on."""
 
     def __init__(self, file: MediaFile):
         self._file = file
         self._position = 0
 
-    def read(self, size: int) -> bytes:
-        data = self._file.read_at(self._position, size)
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read_at(self._position, self._file.size if size < 0 else size)
         self._position += len(data)
         return data
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self.read(len(target))
+        target[: len(data)] = data
+        return len(data)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self._position, self._file.size)[whence]

@@ -13,16 +13,16 @@ import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from vidjax.data.media import decoders, limits
+from vidjax.data.media import decoders, disk_cache, limits
 from vidjax.data.media.cache import FileCache
 from vidjax.data.media.files import MediaFile, Unreadable, format_name
+from vidjax.data.media.frame_index import NO_FRAME, FrameIndex
 from vidjax.data.media.framing import check_framing
 from vidjax.data.media.geometry import Geometry
 from vidjax.data.media.packets import (
     NO_TIME,
     PacketReader,
     PacketScan,
-    PacketTable,
     choose_stream,
     is_picture_format,
     is_plain_choice,
@@ -32,6 +32,7 @@ from vidjax.data.media.packets import (
 from vidjax.data.media.timing import frame_times
 
 CACHE_BYTES = 256 * 2**20
+MIN_FRAMES_ON_DISK = 1000  # A shorter video is indexed again in about the time that a clip takes to decode.
 
 _STORES_DISPLAY_TIMES = frozenset({"mov", "matroska", "mpegts", "flv", "nut", "ivf"})
 # Beside the codecs that have only keyframes.
@@ -39,45 +40,6 @@ _ONE_FRAME_A_PACKET = frozenset(
     {"h264", "hevc", "av1", "vp8", "vp9", "mpeg1video", "mpeg2video", "mpeg4", "gif", "ffv1"}
 )
 _TRIAL_PACKETS = 32  # Enough to see whether a stream that may reorder its frames does so.
-_NO_FRAME = np.iinfo(np.int32).max
-
-
-@dataclasses.dataclass(frozen=True)
-class FrameIndex:
-    """All that is needed to decode any of a video's N frames from its P packets.
-
-    Attributes:
-        timestamps: [N] seconds from the first shown frame.
-        start_time: The container's time of that frame, in seconds.
-        duration: Seconds to the end of the last frame.
-        frame_packets: [N] the packet that yields each frame.
-        ranks: [P] each packet's place in display order, counting frames that are not shown.
-        keyframes: The packets at which decoding may start, ascending.
-        may_skip: Whether the decoder may leave out frames that nothing refers to.
-        open_options: What the demuxer was opened with.
-    """
-
-    timestamps: np.ndarray
-    start_time: float
-    duration: float
-    geometry: Geometry
-    frame_packets: np.ndarray
-    ranks: np.ndarray
-    keyframes: np.ndarray
-    may_skip: bool
-    packets: PacketTable
-    decoder: decoders.DecoderSettings
-    open_options: dict[str, str]
-
-    def num_bytes(self) -> int:
-        values = [*vars(self).values(), *vars(self.packets).values()]
-        arrays = sum(value.nbytes for value in values if isinstance(value, np.ndarray))
-        headers = sum(len(header or b"") for header in self.packets.extradata.values())
-        return arrays + headers + 3000  # The Python objects around them.
-
-    def run_end(self, number: int) -> int:
-        """One past the last packet of a frame: a second field may follow in a packet of its own."""
-        return number + 1 + int((self.ranks[number + 1 : number + 2] == _NO_FRAME).sum())
 
 
 @dataclasses.dataclass
@@ -136,10 +98,10 @@ class _Indexer:
         if not len(frame_packets):
             raise Unreadable("its edit list hides every frame")
 
-        ranks = np.full(len(scan.pts), _NO_FRAME, np.int32)
+        ranks = np.full(len(scan.pts), NO_FRAME, np.int32)
         ranks[: self._first_after_keyframe(order)] = -1
         ranks[order] = np.arange(len(order))
-        is_start = scan.is_keyframe & (ranks >= 0) & (ranks != _NO_FRAME)
+        is_start = scan.is_keyframe & (ranks >= 0) & (ranks != NO_FRAME)
         if self._stream.codec_context.pix_fmt == "pal8" or self._settings.codec in ("gif", "apng"):
             is_start[:] = False  # Palettes and canvases carry over from earlier packets.
         is_start[self._first] = True
@@ -253,5 +215,21 @@ def _reorder_depth(order: np.ndarray) -> int:
     return int((storage_ranks - np.arange(len(order))).max(initial=0))
 
 
-INDEXES = FileCache(_build_index, num_bytes=FrameIndex.num_bytes, max_bytes=CACHE_BYTES)
-load_index = INDEXES.get
+def _build_and_save_index(file: MediaFile) -> FrameIndex:
+    index = _build_index(file)
+    if len(index.timestamps) >= MIN_FRAMES_ON_DISK:
+        disk_cache.save("frames", file.identity, index.to_entry())
+    return index
+
+
+INDEXES = FileCache(_build_and_save_index, num_bytes=FrameIndex.num_bytes, max_bytes=CACHE_BYTES)
+
+
+def load_index(file: MediaFile) -> FrameIndex:
+    """From this process's memory, from the disk cache, or else from a pass over the file."""
+    if index := INDEXES.find(file.identity):
+        return index
+    # An index from disk is not kept: its mapping holds a file descriptor, and mapping it again is quick.
+    if entry := disk_cache.load("frames", file.identity):
+        return FrameIndex.from_entry(entry)
+    return INDEXES.get(file)

@@ -136,7 +136,7 @@ def scan_packets(container: InputContainer, stream: VideoStream) -> PacketScan:
             extradata[0] = (extradata[0] or b"") + header
         if is_irregular and is_irregular(memoryview(packet)):
             may_hide_frames = True
-        if number == 0 and is_picture_format(kind) and _is_photograph(packet):
+        if number == 0 and is_picture_format(kind) and is_photograph(memoryview(packet)):
             break
     columns: np.ndarray = np.array(values).reshape(-1, 7).T
     positions, sizes, pts, dts, durations, is_keyframe, is_discarded = columns
@@ -182,9 +182,9 @@ def _mpeg4_header(packet: av.Packet) -> bytes:
     return bytes(packet).partition(b"\0\0\1\xb6")[0]
 
 
-def _is_photograph(packet: av.Packet) -> bool:
+def is_photograph(data: bytes | memoryview) -> bool:
     """Cameras append previews, depth maps and short films to a photograph. They are not frames."""
-    header = bytes(memoryview(packet)[: 2**17])
+    header = bytes(data[: 2**17])
     return b"Exif\0\0" in header or b"MPF\0" in header
 
 

@@ -8,7 +8,7 @@ import av.filter
 import numpy as np
 from av.video.reformatter import ColorRange
 
-from vidjax.data.media import limits
+from vidjax.data.media import limits, tone_mapping
 from vidjax.data.media.geometry import Box, Geometry, Size
 
 _UNSPECIFIED = 2  # ITU-T H.273, for primaries, transfer and matrix alike.
@@ -60,22 +60,41 @@ class Renderer:
 
     def render(self, frame: av.VideoFrame) -> np.ndarray:
         """uint8 [H, W, 3]."""
-        # The scaler refuses values that it does not know, even of tags that it would not act on.
-        frame.color_primaries = frame.color_trc = _UNSPECIFIED
-        if frame.colorspace not in _MATRICES:
-            frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT_LUMINANCE else _UNSPECIFIED
-        layout = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
-        if layout != self._layout:
-            self._graph, self._layout = self._build_graph(frame), layout
-        self._graph.vpush(frame)
-        plane = self._graph.vpull().planes[0]
-        rgb = np.ndarray((*self._size, 3), np.uint8, memoryview(plane), strides=(plane.line_size, 3, 1))
+        transfer = frame.color_trc
+        primaries = frame.color_primaries
+        is_hdr = transfer in (tone_mapping.PQ, tone_mapping.HLG)
+        converted = self._convert(frame, is_hdr)
+        if is_hdr:
+            green, blue, red = (
+                np.ndarray(self._size, "<u2", memoryview(plane), strides=(plane.line_size, 2))
+                for plane in converted.planes
+            )
+            rgb = tone_mapping.to_sdr([red, green, blue], transfer, primaries)
+        else:
+            plane = converted.planes[0]
+            rgb = np.ndarray((*self._size, 3), np.uint8, memoryview(plane), strides=(plane.line_size, 3, 1))
         return rgb[::-1] if self._geometry.flip_rows else rgb
 
-    def _build_graph(self, frame: av.VideoFrame) -> av.filter.Graph:
+    def _convert(self, frame: av.VideoFrame, is_hdr: bool) -> av.VideoFrame:
+        """Cuts, scales and turns a frame, and converts it to RGB with the transfer function that it has."""
+        if frame.colorspace not in _MATRICES:
+            frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT_LUMINANCE else _UNSPECIFIED
+        layout = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, is_hdr)
+        if layout != self._layout:
+            self._graph = self._build_graph(frame, is_hdr)
+            self._layout = layout
+        # The scaler refuses values that it does not know, even of tags that it would not act on.
+        tags = (frame.color_primaries, frame.color_trc)
+        frame.color_primaries = frame.color_trc = _UNSPECIFIED
+        self._graph.vpush(frame)
+        frame.color_primaries, frame.color_trc = tags  # Another box may be cut from this frame.
+        return self._graph.vpull()
+
+    def _build_graph(self, frame: av.VideoFrame, is_hdr: bool) -> av.filter.Graph:
         geometry = self._geometry
         top, left, height, width = geometry.stored_box(self._box, (frame.height, frame.width))
         new_height, new_width = self._size[::-1] if geometry.transpose else self._size
+        precise = self._precise or (is_hdr and frame.format.name in _FAST_FORMATS)
         filters = [
             (
                 "buffer",
@@ -83,8 +102,8 @@ class Renderer:
                 f":colorspace={frame.colorspace}:range={frame.color_range}",
             ),
             ("crop", f"w={width}:h={height}:x={left}:y={top}:exact=1"),
-            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width), self._precise),
-            ("format", "rgb24"),
+            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width), precise),
+            ("format", tone_mapping.PIXEL_FORMAT if is_hdr else "rgb24"),
         ]
         if geometry.transpose:
             filters.append(("transpose", "cclock_flip"))

@@ -10,7 +10,7 @@ from av.video.frame import PictureType
 
 from vidjax.data.media import decoders, limits
 from vidjax.data.media.files import Unreadable
-from vidjax.data.media.index import FrameIndex
+from vidjax.data.media.frame_index import FrameIndex
 from vidjax.data.media.packets import PacketReader
 
 _STANDS_ALONE = (PictureType.I, PictureType.NONE)  # Codecs with one kind of frame do not name it.

@@ -5,7 +5,7 @@ from av.video.stream import VideoStream
 
 from vidjax.data.media.packets import NO_TIME, PacketScan
 
-_DEFAULT_RATE = 25  # FFmpeg's choice for pictures and for streams that state none.
+DEFAULT_RATE = 25  # FFmpeg's choice for images and for streams that state none.
 # Broadcast streams are spliced, and players carry on across the jump in their clock.
 _SPLICED_FORMATS = frozenset({"mpegts", "mpeg"})
 _MAX_STEP_IN_SPLICED = 10.0  # Seconds.
@@ -21,7 +21,7 @@ def frame_times(
     times = ticks * tick
     durations = scan.durations[frame_packets] * tick
     last_is_stated = durations[-1] > 0
-    durations[durations <= 0] = 1 / float(stream.guessed_rate or _DEFAULT_RATE)
+    durations[durations <= 0] = 1 / float(stream.guessed_rate or DEFAULT_RATE)
 
     is_known = ticks != NO_TIME
     if not is_known.all() or times[0] == times[-1]:

@@ -4,14 +4,20 @@ import operator
 from collections.abc import Sequence
 from typing import Self
 
+import av
 import numpy as np
+from PIL import Image
 
 from vidjax.data.media.files import MediaFile, Source, reporting, source_name
 from vidjax.data.media.geometry import Box, Size
+from vidjax.data.media.image_files import is_image, open_image_file
+from vidjax.data.media.image_series import ImageSeries
 from vidjax.data.media.index import load_index
+from vidjax.data.media.levels import to_rgb
 from vidjax.data.media.packets import PacketReader
 from vidjax.data.media.rendering import Canvas
 from vidjax.data.media.seeking import decode_frames
+from vidjax.data.media.timing import DEFAULT_RATE
 from vidjax.data.sampling import Boxes, each_box
 from vidjax.errors import UserError
 
@@ -19,7 +25,7 @@ Indices = Sequence[int] | np.ndarray
 
 
 class Video:
-    """An open video or still picture. Use it as a context manager, from one thread at a time.
+    """An open video, animation or still image. Use it as a context manager, from one thread at a time.
 
     Attributes:
         name: What messages call the file.
@@ -29,22 +35,24 @@ class Video:
         rotation: The degrees clockwise by which frames are turned.
     """
 
-    def __init__(self, source: Source, *, name: str | None = None):
-        """Opens a path, or a whole file given as bytes. Raises `MediaError` if it is not a whole video."""
+    def __init__(self, source: Source, *, name: str | None = None, fps: float = DEFAULT_RATE):
+        """Opens a path, or a whole file given as bytes. Raises `MediaError` if it is not a whole video.
+
+        `fps` is the rate of a still image or a TIFF stack, which have no timestamps.
+        """
         self.name = name or source_name(source)
         with reporting(self.name):
             self._file = MediaFile(source)
             try:
-                self._index = load_index(self._file)
+                self._decoder = _choose_decoder(self._file, self.name, fps)
             except BaseException:
                 self._file.close()
                 raise
-        self._reader = PacketReader(self._file, self._index.packets, self._index.open_options)
         self._is_closed = False
-        self.timestamps: np.ndarray = self._index.timestamps
-        self.duration: float = self._index.duration
-        self.size: Size = self._index.geometry.size
-        self.rotation: int = self._index.geometry.rotation
+        self.timestamps: np.ndarray = self._decoder.timestamps
+        self.duration: float = self._decoder.duration
+        self.size: Size = self._decoder.size
+        self.rotation: int = self._decoder.rotation
 
     def read(
         self,
@@ -68,19 +76,19 @@ class Video:
         """
         if self._is_closed:
             raise ValueError(f"{self.name}: read after close")
-        packets = self._index.frame_packets[self._checked_indices(indices)]
-        boxes, size = each_box(box, size, self.size, len(packets))
+        numbers = self._checked_indices(indices)
+        boxes, size = each_box(box, size, self.size, len(numbers))
         checked = {box: self._checked_box(box) for box in set(boxes)}
-        boxes, size = [checked[box] for box in boxes], self._checked_size(size)
+        boxes = [checked[box] for box in boxes]
+        size = self._checked_size(size)
+        if not len(numbers):
+            return np.empty((0, *size, 3), np.uint8)
         with reporting(self.name):
-            canvas = Canvas(self._index.geometry, packets.tolist(), boxes, size, precise)
-            for frame in decode_frames(self._index, self._reader, np.unique(packets)):
-                canvas.draw(frame.pts, frame)
-        return canvas.clip
+            return self._decoder.read(numbers, box=boxes, size=size, precise=precise)
 
     def close(self) -> None:
         self._is_closed = True
-        self._reader.close()
+        self._decoder.close()
         self._file.close()
 
     def __enter__(self) -> Self:
@@ -114,6 +122,44 @@ class Video:
         if height < 1 or width < 1:
             raise UserError(f"{self.name}: size (height, width) = {(height, width)} must be positive")
         return height, width
+
+
+class _VideoStream:
+    """The frames of a file that FFmpeg plays."""
+
+    def __init__(self, file: MediaFile):
+        self._index = load_index(file)
+        self._reader = PacketReader(file, self._index.packets, self._index.open_options)
+        self.timestamps = self._index.timestamps
+        self.duration = self._index.duration
+        self.size = self._index.geometry.size
+        self.rotation = self._index.geometry.rotation
+
+    def read(self, indices: np.ndarray, *, box: Sequence[Box], size: Size, precise: bool) -> np.ndarray:
+        packets = self._index.frame_packets[indices]
+        canvas = Canvas(self._index.geometry, packets.tolist(), box, size, precise)
+        # In other codecs a fourth channel is often only padding.
+        may_be_transparent = self._index.decoder.codec in ("gif", "apng", "png")
+        for frame in decode_frames(self._index, self._reader, np.unique(packets)):
+            canvas.draw(frame.pts, _on_background(frame) if may_be_transparent else frame)
+        return canvas.clip
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+def _on_background(frame: av.VideoFrame) -> av.VideoFrame:
+    if not (frame.format.has_palette or any(component.is_alpha for component in frame.format.components)):
+        return frame
+    rgba = frame.to_ndarray(format="rgba", threads=1)
+    if rgba[..., 3].min() == 255:
+        return frame
+    return av.VideoFrame.from_ndarray(np.asarray(to_rgb(Image.fromarray(rgba))), format="rgb24")
+
+
+def _choose_decoder(file: MediaFile, name: str, fps: float) -> ImageSeries | _VideoStream:
+    """The one place that decides how a file is decoded. It goes by content alone."""
+    return open_image_file(file, name, fps) if is_image(file) else _VideoStream(file)
 
 
 def read_video(path: Source, indices: Indices | None = None) -> np.ndarray:
