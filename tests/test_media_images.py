@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from vidjax.data import Example, Images, MediaError, VideoClips
-from vidjax.data.media import Video, read_video
+from vidjax.data.media import Video, limits, read_video
 from vidjax.data.storage import FrameFolder, Preloaded, Storage
 
 RAMP = np.tile(np.linspace(0, 1, 32), (16, 1))
@@ -157,7 +157,9 @@ def test_turned_tiff(tmp_path, orientation, dtype, compression):
 @pytest.mark.parametrize(
     ("image_format", "count"), [("TIFF", 1), ("TIFF", 3), ("WEBP", 3), ("PNG", 1), ("BMP", 1)]
 )
-def test_changed_bytes_give_frames_or_a_media_error(image_format, count):
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_changed_bytes_give_frames_or_a_media_error(monkeypatch, image_format, count):
+    monkeypatch.setattr(limits, "MAX_FRAME_PIXELS", 10_000)
     rng = np.random.default_rng(0)
     data = saved(
         [Image.fromarray(rng.integers(256, size=(6, 6, 3), dtype="u1")) for _ in range(count)], image_format

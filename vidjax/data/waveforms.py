@@ -50,6 +50,8 @@ class Waveforms(Inputs):
     def views(self, example: Example) -> np.ndarray:
         size = self.shape[0]
         segment = _Segment(example, self.sample_rate)
+        if segment.length <= self.num_clips * size:  # The windows cover it.
+            segment.decode_whole()
         last_start = max(0, segment.length - size)
         length = segment.length
         if example.end is not None and segment.overshoots(segment.read(last_start, size), last_start):
@@ -75,7 +77,7 @@ class _Segment:
         self._rate = sample_rate
         self._start = example.start or 0.0
         self._first = round(self._start * sample_rate)
-        self._decoded: np.ndarray | None = None  # Up to the recording's end, if it had to be read.
+        self._decoded: np.ndarray | None = None  # All of it, once that has been read.
         if example.end is None:
             self.length = self.recorded_length
         else:
@@ -100,6 +102,10 @@ class _Segment:
                 f"{path}: a segment starts at {self._start:g} s, but the audio ends at {end:g} s"
             )
         return total - self._first
+
+    def decode_whole(self) -> None:
+        """Serves later windows from one read."""
+        self._decoded = self.read(0, self.length)
 
     def read(self, start: int, size: int) -> np.ndarray:
         """float32 [size], with silence after the segment's end."""

@@ -10,7 +10,7 @@ from vidjax.data.media import disk_cache, limits
 from vidjax.data.media.audio_track import load_track, read_samples, track_length
 from vidjax.data.media.cache import FileCache
 from vidjax.data.media.files import MediaFile, Source, reporting, source_name
-from vidjax.data.media.joins import JOINABLE_FORMATS, ByteRange, find_parts
+from vidjax.data.media.joins import ByteRange, find_parts, joinable_format
 from vidjax.data.media.resampling import resample_span, resampled_length
 from vidjax.errors import UserError
 
@@ -85,12 +85,14 @@ def _split(file: MediaFile) -> list[MediaFile]:
 
 
 def _find_parts(file: MediaFile) -> tuple[str, list[ByteRange]]:
+    format_name = joinable_format(file)
+    if format_name is None:
+        return "", []
     if entry := disk_cache.load("parts", file.identity):
-        return entry.fields["format"], entry.fields["parts"]
-    format_name = load_track(file).format_name
+        return format_name, entry.fields["parts"]
     parts = find_parts(file, format_name)
-    if format_name in JOINABLE_FORMATS and file.size >= _MIN_BYTES_ON_DISK:
-        disk_cache.save("parts", file.identity, disk_cache.Entry({"format": format_name, "parts": parts}, {}))
+    if file.size >= _MIN_BYTES_ON_DISK:
+        disk_cache.save("parts", file.identity, disk_cache.Entry({"parts": parts}, {}))
     return format_name, parts
 
 

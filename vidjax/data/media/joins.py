@@ -9,8 +9,6 @@ from vidjax.data.media.files import MediaFile
 
 ByteRange = tuple[int, int]
 
-JOINABLE_FORMATS = ("ogg", "mp3")
-
 _OGG_HEADER_SIZE = 27
 _OGG_STARTS_STREAM = 2  # A page's flag.
 
@@ -22,10 +20,16 @@ _MPEG_2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160
 _MP3_PEEK_SIZE = 44  # Enough for a frame's header, its side information and an encoder's mark.
 
 
+def joinable_format(file: MediaFile) -> str | None:
+    """FFmpeg's name for the format, if the file starts as Ogg or MP3 does."""
+    header = file.read_at(0, 4)
+    if header == b"OggS":
+        return "ogg"
+    return "mp3" if header.startswith(b"ID3") or _mp3_frame(header) else None
+
+
 def find_parts(file: MediaFile, format_name: str) -> list[ByteRange]:
     """The parts in order, or nothing if the file is a single one."""
-    if format_name not in JOINABLE_FORMATS:
-        return []
     parts = _ogg_parts(file) if format_name == "ogg" else _mp3_parts(file)
     return parts if len(parts) > 1 else []
 

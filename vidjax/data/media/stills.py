@@ -25,6 +25,10 @@ TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
 _16_BIT_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_BAD_DATA_ERRORS = (
+    *(OSError, SyntaxError, ValueError, TypeError, EOFError, LookupError, ArithmeticError, RuntimeError),
+    *(struct.error, zlib.error),
+)
 _SIGNED = 2  # A value of TIFF's SampleFormat.
 
 
@@ -39,7 +43,7 @@ def decoding(subject: str) -> Iterator[None]:
         raise Unreadable(f"{subject} is past the limit of {limits.MAX_FRAME_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
         raise Unreadable(f"{subject} is not an image, or its header is damaged") from error
-    except (OSError, SyntaxError, ValueError, EOFError, LookupError, struct.error, zlib.error) as error:
+    except _BAD_DATA_ERRORS as error:
         raise Unreadable(f"{subject} is damaged or unsupported ({error})") from error
 
 
