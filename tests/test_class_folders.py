@@ -102,3 +102,91 @@ def test_test_stands_in_for_a_missing_validation_split(tmp_path, caplog):
 def test_folders_that_cannot_be_trained_on(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         dataset(tmp_path / "data", *files).train_and_validation()
+
+
+def layout(data):
+    """Each split's number of examples, and the classes."""
+    return {split: len(examples) for split, examples in data.splits.items()}, data.class_names
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("train_set", "val_set"),
+        ("TrainSet", "ValidationSet"),
+        ("Training Data", "Validation Data"),
+        ("videos_train", "videos_val"),
+        ("train2017", "val2017"),
+        ("1_train", "2_dev"),
+        ("k400-train", "k400-val"),
+        ("seg_train/seg_train", "seg_val/seg_val"),
+        ("train/videos", "val/videos"),
+        ("download/pets/train", "download/pets/valid"),
+    ],
+)
+def test_split_folders_are_not_classes(tmp_path, train, val):
+    files = [f"{train}/cat/1.mp4", f"{train}/dog/2.mp4", f"{val}/cat/3.mp4"]
+    data = dataset(tmp_path, *files)
+    assert layout(data) == ({"train": 2, "val": 1}, ("cat", "dog"))
+    assert [example.path for example in data.for_evaluation("all")] == [
+        f"{tmp_path}/{file}" for file in files
+    ]
+
+
+@pytest.mark.parametrize(
+    "classes", [("bus", "car", "train"), ("dog training", "driving test"), ("lava", "lava flow", "x", "y")]
+)
+@pytest.mark.parametrize("inner", ["{}/1.mp4", "{}/day/1.mp4", "{}/clip/1.jpg", "{}/1.jpg"])
+@pytest.mark.parametrize("splits", [[""], ["train/", "val/"]])
+def test_classes_may_be_named_like_splits_or_flow(tmp_path, classes, inner, splits):
+    data = dataset(tmp_path, *(split + inner.format(name) for split in splits for name in classes))
+    assert data.class_names == classes
+    assert [len(examples) for examples in data.splits.values()] == [len(classes)] * len(splits)
+
+
+def test_splits_within_classes_of_which_one_is_train(tmp_path):
+    data = dataset(
+        tmp_path, *(f"{name}/{split}/1.mp4" for name in ("car", "train") for split in ("train", "test"))
+    )
+    assert layout(data) == ({"train": 2, "test": 2}, ("car", "train"))
+
+
+def test_folders_beside_the_splits_are_left_out_aloud(tmp_path, caplog):
+    data = dataset(tmp_path, "train/1.mp4", "val/2.mp4", "mine/3.mp4")
+    assert layout(data) == ({"train": 1, "val": 1}, ())
+    assert "mine/3.mp4" in caplog.text
+
+
+def test_a_class_file_settles_an_ambiguous_layout(tmp_path):
+    with pytest.raises(UserError, match="train beside car, which could be splits or classes"):
+        dataset(tmp_path / "data", "car/day/1.mp4", "train/day/2.mp4")
+    (tmp_path / "names.txt").write_text("car\ntrain\n")
+    data = open_dataset(Data(str(tmp_path / "data"), classes=str(tmp_path / "names.txt")), "video")
+    assert labelled(data.splits["all"]) == [("1.mp4", "car"), ("2.mp4", "train")]
+
+
+def test_a_class_without_the_splits_of_the_others_is_named(tmp_path):
+    with pytest.raises(UserError, match="dog holds files that are in no split"):
+        dataset(tmp_path, "cat/train/1.mp4", "cat/test/2.mp4", "dog/3.mp4")
+
+
+@pytest.mark.parametrize(
+    ("rgb", "flows"),
+    [
+        ("{name}/{clip}", ["{name}/{clip}/flow"]),
+        ("{name}/{clip}", ["{name}/{clip}/u", "{name}/{clip}/v"]),
+        ("{name}/{clip}", ["{name}/{clip}_flow"]),
+        ("{name}/{clip}/rgb", ["{name}/{clip}/flow_x", "{name}/{clip}/flow_y"]),
+        ("rgb/{name}/{clip}", ["flow/{name}/{clip}"]),
+        ("jpegs_256/{name}/{clip}", ["tvl1_flow/u/{name}/{clip}", "tvl1_flow/v/{name}/{clip}"]),
+        ("train/rgb/{name}/{clip}", ["train/optical_flow/{name}/{clip}"]),
+        ("train/{name}/{clip}", ["train_flow/{name}/{clip}"]),
+    ],
+)
+def test_optical_flow_folders_are_no_examples(tmp_path, rgb, flows):
+    clips = [{"name": name, "clip": f"{name}{number}"} for name in ("cat", "dog") for number in (1, 2)]
+    folders = [folder.format(**clip) for folder in (rgb, *flows) for clip in clips]
+    data = dataset(tmp_path, *(f"{folder}/{frame}.jpg" for folder in folders for frame in (1, 2)))
+    assert [(example.path, *example.labels) for example in data.training_examples] == [
+        (f"{tmp_path}/{rgb.format(**clip)}", clip["name"]) for clip in clips
+    ]

@@ -1,6 +1,6 @@
 """A tiny ViViT, trained from scratch with no download. `make demo` runs it on generated clips.
 
-python -m vidjax.data.synthetic demo/videos
+python -m vidjax.data.synthetic motion
 vidjax train --config vivit/demo --data motion --workdir runs/demo
 """
 

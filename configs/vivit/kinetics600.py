@@ -2,7 +2,8 @@
 
     vidjax train --config vivit/kinetics600 --data kinetics600 --workdir runs/k600
 
-The paper's top-1 is 82.9. It has not been reproduced here.
+The paper's top-1 is 82.9. It has not been reproduced here. The rate of 0.05 is the official config's;
+the paper gives 0.1.
 """
 
 from ml_collections import ConfigDict
@@ -14,4 +15,4 @@ VARIANTS: Variants = {**SIZES_FROM_IMAGENET, "frames_128": {"inputs.num_frames":
 
 
 def get_config() -> ConfigDict:
-    return load_config("vivit/kinetics400:large_factorised_encoder")
+    return load_config("vivit/kinetics400:large_factorised_encoder", {"learning_rate": 0.05})

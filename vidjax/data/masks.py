@@ -15,6 +15,7 @@ from vidjax.storage import (
 )
 
 IGNORED = 255  # In any mask. So there can be 255 classes.
+MAX_STRAY_FRACTION = 0.02  # Of a black and white mask's pixels, how many may be neither.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -22,7 +23,7 @@ class Masked(Storage):
     """A picture with a mask. `class_names` has the name of each value, from 0.
 
     Attributes:
-        is_black_and_white: 255 stands for class 1, and is not ignored.
+        is_black_and_white: 255 stands for class 1, and is not ignored. A stray value goes to the nearer.
     """
 
     mask_path: str
@@ -40,7 +41,13 @@ class Masked(Storage):
                 f"{size[1]}x{size[0]}. Resize the mask by nearest neighbour."
             )
         if self.is_black_and_white:
-            values = np.where(values == IGNORED, np.uint8(1), values)
+            strays = values[(values != 0) & (values != IGNORED)]
+            if strays.size > MAX_STRAY_FRACTION * values.size:
+                raise UserError(
+                    f"The mask {self.mask_path} holds the values {listing(np.unique(strays))}, but the other "
+                    f"masks hold only 0 and {IGNORED}. Save it like them."
+                )
+            values = (values > IGNORED // 2).astype(np.uint8)
         if len(outside := np.unique(values[(values >= len(self.class_names)) & (values != IGNORED)])):
             raise UserError(
                 f"The mask {self.mask_path} holds the values {listing(outside)}, but the classes run from 0 "

@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 
 from vidjax.data.kinds import suffix_of
+from vidjax.data.off_files import read_off
 from vidjax.errors import MediaError
 from vidjax.storage import (
     as_path,
@@ -66,7 +67,11 @@ _parse_cached = functools.lru_cache(maxsize=4096)(_parse)
 def _surface_points(data: bytes, suffix: str) -> np.ndarray:
     import trimesh
 
-    loaded = trimesh.load(io.BytesIO(data), suffix[1:], process=False, skip_materials=True)
+    if suffix == ".off":
+        vertices, triangles = read_off(data.decode("utf-8-sig", errors="replace"))
+        loaded: trimesh.Geometry = trimesh.Trimesh(vertices, triangles, process=False)
+    else:
+        loaded = trimesh.load(io.BytesIO(data), suffix[1:], process=False, skip_materials=True)
     shape = loaded.to_geometry() if isinstance(loaded, trimesh.Scene) else loaded
     if isinstance(shape, trimesh.Trimesh) and len(shape.faces):
         if not shape.area > 0:

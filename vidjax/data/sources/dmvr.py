@@ -30,6 +30,7 @@ _FRAMES, _SOUND, _INDEX, _TEXT = (
     "clip/label/index",
     "clip/label/text",
 )
+_SAMPLE_RATE = 48_000  # What DMVR's writer resamples to. It does not record that.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -47,14 +48,9 @@ class DmvrRecord(Record):
         pieces = [piece.float_list.value for piece in sequence.feature_lists.feature_list[_SOUND].feature]
         if not pieces:
             raise MediaError(f"{path}: no audio track")
-        stored_rate = sequence.context.feature["WAVEFORM/feature/sample_rate"].float_list.value
-        return cut_sound(
-            np.concatenate(pieces),
-            round(stored_rate[0]) if stored_rate else sample_rate,
-            sample_rate,
-            start,
-            duration,
-        )
+        rate = sequence.context.feature["WAVEFORM/feature/sample_rate"]
+        stored_rate = next(iter([*rate.float_list.value, *rate.int64_list.value]), _SAMPLE_RATE)
+        return cut_sound(np.concatenate(pieces), round(stored_rate), sample_rate, start, duration)
 
     def _sequence(self, path: str) -> Any:
         return protos().SequenceExample.FromString(self.data(path))
@@ -63,8 +59,11 @@ class DmvrRecord(Record):
 def find_records(path: Path) -> list[Path]:
     """The files of `name@N`, a wildcard pattern, a file or a folder. Training's bring the other splits'."""
     if path.is_dir():
-        named = [path / name for name in names_in(path) if re.search(r"\.tfrec|-of-\d{5}", name)]
-        return named if named and is_tfrecord(named[0]) else []
+        names = [name for name in names_in(path) if re.search(r"\.tfrec|-of-\d{5}", name)]
+        if not names or not is_tfrecord(path / names[0]):
+            return []
+        _check_shards(path, names)
+        return [path / name for name in names]
     sharded = re.fullmatch(r"(.*)@(\d+)(\..*)?", path.name)
     if not (
         is_tfrecord(path)
@@ -83,12 +82,17 @@ def find_records(path: Path) -> list[Path]:
         for name in beside
         if split_in(name) in ("val", "test") and without_split(_SHARD.sub(r"\1\3", name)) in families
     ]
-    for (prefix, total, suffix), count in Counter(
-        match.groups() for name in {*names, *others} if (match := _SHARD.fullmatch(name))
-    ).items():
-        if count != int(total) and not path.exists():
-            raise UserError(f"{path.parent / prefix}@{int(total)}{suffix} has only {count} of its shards.")
-    return [path.parent / name for name in dict.fromkeys(names + others)]
+    names = list(dict.fromkeys(names + others))
+    if not path.exists():  # One shard may be asked for by its name.
+        _check_shards(path.parent, names)
+    return [path.parent / name for name in names]
+
+
+def _check_shards(folder: Path, names: Sequence[str]) -> None:
+    counts = Counter(match.groups() for name in names if (match := _SHARD.fullmatch(name)))
+    for (prefix, total, suffix), count in counts.items():
+        if count != int(total):
+            raise UserError(f"{folder / prefix}@{int(total)}{suffix} has only {count} of its shards.")
 
 
 def read_records(files: Sequence[Path], data: Data) -> Dataset:

@@ -12,8 +12,8 @@ from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import SUFFIXES, suffix_of
 from vidjax.data.location import Data
-from vidjax.data.masks import IGNORED, Masked, read_mask
-from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_name
+from vidjax.data.masks import IGNORED, MAX_STRAY_FRACTION, Masked, read_mask
+from vidjax.data.names import UNSPLIT, folder_split
 from vidjax.data.sources.class_tables import numbered_rows, read_class_table
 from vidjax.data.sources.walking import Parts, join, names_in, walk
 from vidjax.data.workers import Workers
@@ -48,7 +48,7 @@ def has_masks(data: Data) -> bool:
     root = as_path(data.location)
     if data.format or data.location.startswith("tfds:") or not root.is_dir():
         return False
-    splits = [root / name for name in names_in(root) if split_name(name) in SPLIT_SPELLINGS]
+    splits = [root / name for name in names_in(root) if folder_split(name)]
     names = {name.lower() for folder in (root, *splits) if folder.is_dir() for name in names_in(folder)}
     return bool(names & _PICTURE_FOLDERS and names & _MASK_FOLDERS) and all(_find(root))
 
@@ -82,10 +82,11 @@ def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
             "masks are."
         )
 
-    names, paths = _class_names(root, data, masks), list(masks.values())
+    names = _class_names(root, data, masks)
     checked = list(masks)[:: -(-len(masks) // _MAX_CHECKED)]
-    values = _values_in([masks[key] for key in checked] if names else paths)
-    is_black_and_white = values == {0, IGNORED} and (names is None or len(names) <= 2)
+    histograms = _histograms([masks[key] for key in checked] if names else list(masks.values()))
+    values = {int(value) for histogram in histograms.values() for value in np.flatnonzero(histogram)}
+    is_black_and_white = _is_black_and_white(histograms, names)
     if is_black_and_white:
         names = ("background", *(names or ("foreground",)))[-2:]
     elif names is None:
@@ -120,10 +121,10 @@ def _find(root: Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str],
         if not role or suffix_of(parts[-1]) not in SUFFIXES["image"] | {".gif"}:
             continue
         folders = [part for part in parts[:-1] if part not in role]
-        split = next((part for part in folders if split_name(part) in SPLIT_SPELLINGS), None)
+        split = next((part for part in folders if folder_split(part)), None)
         name = "/".join([*(part for part in folders if part != split), parts[-1].rpartition(".")[0]])
         path = join(root, *parts)
-        if (other := found[is_mask].setdefault((split_name(split or UNSPLIT), name), path)) != path:
+        if (other := found[is_mask].setdefault((folder_split(split or "") or UNSPLIT, name), path)) != path:
             raise UserError(f"{other} and {path} have the same name, so pictures and masks cannot be paired.")
     return found[0], found[1]
 
@@ -139,7 +140,13 @@ def _class_names(root: Path, data: Data, masks: dict[tuple[str, str], str]) -> t
     is_ade = all(name.startswith(("ADE_train_", "ADE_val_")) for _, name in masks)
     if path is None:
         return ("unlabelled", *map(str, range(1, _ADE_CLASSES + 1))) if is_ade else None
-    table = _read_object_info(path) if path.name.lower() == _CLASS_FILES[0] else read_class_table(path)
+    table = (
+        _read_object_info(path)
+        if path.name.lower() == _CLASS_FILES[0]
+        else read_class_table(path, data.encoding)
+    )
+    if table.keys() == {0, IGNORED}:  # The two classes of black and white masks.
+        return table[0], table[IGNORED]
     offset = 1 if is_ade and len(table) == _ADE_CLASSES and 0 in table else data.label_offset
     table = {number + offset: name for number, name in table.items() if number + offset != IGNORED}
     if not table or not 0 <= min(table) <= max(table) < IGNORED:
@@ -161,9 +168,49 @@ def _read_object_info(path: Path) -> dict[int, str]:
     }
 
 
-def _values_in(paths: Sequence[str]) -> set[int]:
-    """A broken mask is passed over here, and reported where it is used."""
+def _histograms(paths: Sequence[str]) -> dict[str, np.ndarray]:
+    """Each mask's pixel counts [256]. A broken mask is passed over here, and reported where it is used."""
     found = Workers(processes=False).map(
-        lambda path: np.flatnonzero(np.bincount(read_mask(path).ravel())), paths
+        lambda path: np.bincount(read_mask(path).ravel(), minlength=IGNORED + 1), paths
     )
-    return {int(value) for values in found if not isinstance(values, MediaError) for value in values}
+    return {
+        path: histogram
+        for path, histogram in zip(paths, found, strict=True)
+        if not isinstance(histogram, MediaError)
+    }
+
+
+def _is_black_and_white(histograms: dict[str, np.ndarray], names: tuple[str, ...] | None) -> bool:
+    """Whether 255 is the foreground, rather than the value to ignore. It raises if it could be either."""
+    if not histograms or (names is not None and len(names) > 2):
+        return False
+    counts = np.stack(list(histograms.values()))  # [masks, 256]
+    white = counts[:, IGNORED]
+    grey = counts[:, 1:IGNORED].sum(axis=1)
+    if not white.any() or not counts[:, 0].any():
+        return False
+    if not grey.any():
+        return True
+
+    path = list(histograms)[grey.argmax()]
+    greys = listing(np.flatnonzero(histograms[path][1:IGNORED]) + 1)
+    has_few_pixels = grey.sum() < 0.05 * white.sum()
+    num_white = int(np.count_nonzero(white))
+    num_grey = int(np.count_nonzero(grey))
+    in_few_masks = num_grey <= max(1, num_white // 10)
+    if has_few_pixels and in_few_masks and (grey <= MAX_STRAY_FRACTION * counts.sum(axis=1)).all():
+        logger.warning(
+            f"The masks are black and white, but for {grey.sum()} pixel(s), such as the value {greys} in "
+            f"{path}. Those count as 0 or {IGNORED}, whichever is nearer."
+        )
+        return True
+    # A class file says that 1 is a class, unless it never meets 255: then some masks were saved another way.
+    is_explained = names is not None and bool((white * grey).any())
+    is_outnumbered = num_grey < num_white / 2
+    if (has_few_pixels or is_outnumbered) and not is_explained:
+        raise UserError(
+            f"The masks hold little but 0 and {IGNORED}, yet {path} holds {greys}, so {IGNORED} could be the "
+            f"foreground or the value to ignore. If it is the foreground, save every mask as 0 and "
+            f"{IGNORED}. If not, name the classes in a classes.txt."
+        )
+    return False

@@ -60,7 +60,9 @@ def read_modelnet(path: Path, data: Data) -> Dataset | None:
     # The text release has lists for its 10 classes beside those for all 40.
     prefix = "" if files else max(name.partition("_")[0] for name in lists) + "_"
     names_file = folder / f"{prefix}shape_names.txt"
-    table = class_table(data) or (read_class_table(names_file) if names_file.exists() else None)
+    table = class_table(data) or (
+        read_class_table(names_file, data.encoding) if names_file.exists() else None
+    )
     rows = (
         _hdf5_rows(folder, files)
         if files

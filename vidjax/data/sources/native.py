@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 
 from vidjax.data.examples import Example
 from vidjax.data.location import Data
-from vidjax.data.sources.class_tables import numbered_rows, read_class_table, read_json
+from vidjax.data.sources.class_tables import numbered_rows, read_class_table
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import ClassTable, Row
-from vidjax.data.sources.tables import Table, parse_span, parse_split
-from vidjax.data.sources.text import NotAnnotationsError, numbered_lines
+from vidjax.data.sources.tables import Record, Table, parse_span, parse_split
+from vidjax.data.sources.text import NotAnnotationsError, numbered_lines, read_json
 from vidjax.data.sources.walking import names_in
+from vidjax.data.storage import FrameFolder
 from vidjax.errors import UserError
 from vidjax.storage import (
     Path,
@@ -24,18 +25,20 @@ Annotations = tuple[Iterator[Row], ClassTable | None]
 
 UCF_FILE = re.compile(r"(train|test)list0([123])\.txt|classInd\.txt")
 HMDB_FILE = re.compile(r"(.+)_test_split([123])\.txt")
+# Kinetics-400 ships intact copies of its corrupt videos here, and leaves the corrupt ones in place.
+_REPLACEMENTS = ("replacement", "replacement_for_corrupted_k400")
 
 
 def kinetics(table: Table, split: str, media: MediaFiles, data: Data) -> Annotations:
     """The files are already trimmed, so the times only name them."""
 
     def rows() -> Iterator[Row]:
-        for where, cells in table.records:
+        for where, cells in _records(table):
             start, end = _youtube_span(where, cells, "youtube_id", "time_start", "time_end")
             labels = (cells["label"],) if cells.get("label") else ()
             own_split = parse_split(where, cells["split"]) if "split" in cells else split
             stem = f"{cells['youtube_id']}_{round(start):06}_{round(end):06}"
-            path = media.find(where, stem, [own_split, *labels])
+            path = media.find(where, stem, [*_REPLACEMENTS, own_split, *labels])
             yield from _unless_missing(
                 media,
                 Row(where, own_split, Example(path or media.resolve(f"{stem}.mp4"), labels)),
@@ -76,7 +79,7 @@ def audioset(table: Table, split: str, media: MediaFiles, data: Data) -> Annotat
         return None
 
     def rows() -> Iterator[Row]:
-        for where, cells in table.records:
+        for where, cells in _records(table):
             start, end = (
                 int(time) if time.is_integer() else time
                 for time in _youtube_span(where, cells, "ytid", "start_seconds", "end_seconds")
@@ -97,7 +100,7 @@ def audioset(table: Table, split: str, media: MediaFiles, data: Data) -> Annotat
 
 
 def epic_kitchens(table: Table, split: str, media: MediaFiles, data: Data) -> Annotations:
-    """Segments are cut by timestamp: the frame columns do not count at the videos' own rates.
+    """Videos are cut by timestamp: the frame columns do not count at the videos' own rates.
 
     A class is "<verb> <noun>", or the one that `data.label_column` names. Without the class files, or with
     the column "ids", the numbers stand for the words.
@@ -122,7 +125,7 @@ def epic_kitchens(table: Table, split: str, media: MediaFiles, data: Data) -> An
         return words[part].get(int(cell), cell)
 
     def rows() -> Iterator[Row]:
-        for where, cells in table.records:
+        for where, cells in _records(table):
             labels = (
                 (" ".join(word(where, part, cells[f"{part}_class"]) for part in parts),)
                 if "verb_class" in cells
@@ -131,16 +134,27 @@ def epic_kitchens(table: Table, split: str, media: MediaFiles, data: Data) -> An
             start, end = parse_span(where, cells, "start_timestamp", "stop_timestamp")
             if start is None or end is None:
                 raise UserError(f"{where}: start_timestamp or stop_timestamp is empty.")
-            yield Row(
-                where,
-                split,
-                Example(media.find_or_expect(where, f"{cells['video_id']}.MP4"), labels, start, end),
-            )
+            path = media.find_or_expect(where, f"{cells['video_id']}.MP4")
+            if media.has_frame_folders:
+                yield Row(where, split, Example(path, labels, storage=_epic_frames(where, cells)))
+            else:
+                yield Row(where, split, Example(path, labels, start, end))
 
     # Every pair is a class, since validation holds pairs that training does not.
     return rows(), dict(
         enumerate(map(" ".join, itertools.product(*(words[part].values() for part in parts))))
     ) or None
+
+
+def _epic_frames(where: str, cells: dict[str, str]) -> FrameFolder:
+    """The released frames have no timestamps. The frame columns count them, from 1."""
+    first, last = (cells.get(column, "").removesuffix(".0") for column in ("start_frame", "stop_frame"))
+    if not (first.isdecimal() and last.isdecimal() and 0 < int(last) >= int(first)):
+        raise UserError(
+            f"{where}: start_frame and stop_frame are {first!r} and {last!r}, which is no segment."
+        )
+    offset = max(int(first) - 1, 0)
+    return FrameFolder(offset, int(last) - offset)
 
 
 def something_something(path: Path, split: str, media: MediaFiles) -> Annotations:
@@ -177,11 +191,11 @@ def ucf101(path: Path, media: MediaFiles, data: Data) -> Annotations:
     """The class is the folder in each row, since the test lists have no label."""
     match = UCF_FILE.fullmatch(path.name)
     assert match is not None
-    table, fold = read_class_table(path.with_name("classInd.txt")), data.fold or match[2] or 1
+    table, fold = read_class_table(path.with_name("classInd.txt"), data.encoding), data.fold or match[2] or 1
 
     def rows() -> Iterator[Row]:
         for split in ("test",) if match[1] == "test" else ("train", "test"):
-            for where, line in numbered_lines(path.with_name(f"{split}list0{fold}.txt")):
+            for where, line in numbered_lines(path.with_name(f"{split}list0{fold}.txt"), data.encoding):
                 if not (row := re.fullmatch(r"([^/\\]+)[/\\](\S+)(?:\s+(\d+))?", line)):
                     raise UserError(f"{where}: expected `Class/video.avi`, and perhaps a class number.")
                 if row[3] and table.get(int(row[3])) != row[1]:
@@ -202,7 +216,7 @@ def hmdb51(path: Path, media: MediaFiles, data: Data) -> Annotations:
 
     def rows() -> Iterator[Row]:
         for name, file in lists.items():
-            for where, line in numbered_lines(file):
+            for where, line in numbered_lines(file, data.encoding):
                 if not (row := re.fullmatch(r"(.+?)\s+([012])", line)):
                     raise UserError(f"{where}: expected a file name, and then 0, 1 or 2.")
                 if row[2] != "0":
@@ -213,6 +227,14 @@ def hmdb51(path: Path, media: MediaFiles, data: Data) -> Annotations:
                     )
 
     return rows(), dict(enumerate(sorted(lists)))
+
+
+def _records(table: Table) -> Iterator[Record]:
+    """A list with no rows would silently take its split away."""
+    first = next(table.records, None)
+    if first is None:
+        raise UserError(f"{table.path} has a header, but no rows.")
+    return itertools.chain([first], table.records)
 
 
 def _youtube_span(

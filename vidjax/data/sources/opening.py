@@ -8,7 +8,7 @@ from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
 from vidjax.data.location import Data, DataLike
-from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, tfds
+from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, public, tfds
 from vidjax.data.sources.folders import read_folders
 from vidjax.errors import UserError
 from vidjax.storage import (
@@ -63,11 +63,14 @@ def _read(data: Data, kind: Kind | None) -> Dataset:
         )
     if kind in ("points", None) and (dataset := modelnet.read_modelnet(path, data)):
         return dataset
+    may_be_annotated = not path.is_dir() or data.format not in ("folders", "images")
+    if may_be_annotated and (dataset := public.read_public(path, data, kind)):
+        return dataset
     if not path.is_dir():
         if suffix_of(path.name) in ANY_SUFFIX:
             raise UserError(f"{path} is one media file. DATA is a folder of them, or a file that lists them.")
         return annotations.read_annotations([path], data, kind)
-    if data.format not in ("folders", "images") and (files := annotations.find_annotations(path, data, kind)):
+    if may_be_annotated and (files := annotations.find_annotations(path, data, kind)):
         logger.info(f"Reading the annotations in {files[0]}.")
         return annotations.read_annotations(files, data, kind)
     return read_folders(path, data, kind)

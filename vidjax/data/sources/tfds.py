@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 import pathlib
 import re
@@ -27,6 +28,8 @@ from vidjax.storage import (
     download_folder,
     statuses_of,
 )
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -198,6 +201,11 @@ def _media_feature(
             return functools.partial(TfdsRecord, feature=names[0])
         if names:
             feature = features[names[0]]
+            if feature.sample_rate is None and not feature.to_json_content().lazy_decode:
+                logger.warning(
+                    f"{data.location} does not record its sample rate, so the audio is taken to be at "
+                    "inputs.sample_rate. Set that to the dataset's own rate."
+                )
             channels = feature.shape[1] if len(feature.shape) > 1 else 1
             return functools.partial(
                 TfdsRecord, feature=names[0], channels=channels, sample_rate=feature.sample_rate
