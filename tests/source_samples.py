@@ -42,8 +42,13 @@ def frame_folders(root):
 
 
 def image_folders(root):
-    pictures(root / "dark", DARK, each=2)
-    pictures(root / "light", LIGHT, each=2)
+    """Noise makes each image its own: copies would stay on one side of the automatic split."""
+    rng = np.random.default_rng(0)
+    for name, level in (("dark", DARK), ("light", LIGHT)):
+        (root / name).mkdir(parents=True)
+        for number in (1, 2):
+            image = rng.integers(level - 12, level + 13, (16, 24, 1), np.uint8).repeat(3, axis=-1)
+            (root / name / f"img_{number}.jpg").write_bytes(jpeg(image))
     return Data(str(root)), "dark", "light"
 
 
