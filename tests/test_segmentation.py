@@ -101,7 +101,7 @@ def test_predict_overwrites_nothing_and_a_saved_model_answers_alike(segmenter, p
     picture = pictures / "val" / "images" / "12.png"
     for _ in range(2):
         command("predict", segmenter, picture, "--output", tmp_path / "out")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == [
         "12_2_mask.png",
         "12_2_overlay.png",
         "12_mask.png",

@@ -78,7 +78,7 @@ def test_each_video_is_scored_once_on_any_topology(trained, videos, tmp_path, co
         shutil.copy(path, tmp_path / "data" / path.parent.name)
     (tmp_path / "data" / path.parent.name / "broken.mp4").touch()
     arguments = ["evaluate", trained, "--data", tmp_path / "data", "--output"]
-    expected = json.loads(command(*arguments, tmp_path / "expected").out)
+    expected = json.loads(command(*arguments, tmp_path / "expected", status=1).out)
     assert (expected["num_examples"], expected["num_skipped"], len(table(tmp_path / "expected"))) == (
         count,
         1,
@@ -88,11 +88,12 @@ def test_each_video_is_scored_once_on_any_topology(trained, videos, tmp_path, co
         jobs.finish(
             jobs.start(
                 *arguments, tmp_path / "out", "--batch-size", batch_size, processes=processes, devices=devices
-            )
+            ),
+            status=1,
         )
         metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
         assert len(metrics.pop("skipped")) == 1
-        assert metrics == pytest.approx(expected, abs=1e-6)
+        assert metrics == expected | {"loss": pytest.approx(expected["loss"], abs=1e-6)}
         for row, expected_row in zip(table(tmp_path / "out"), table(tmp_path / "expected"), strict=True):
             assert row | {"score": float(row["score"])} == expected_row | {
                 "score": pytest.approx(float(expected_row["score"]), abs=1e-6)

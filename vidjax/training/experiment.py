@@ -107,11 +107,11 @@ class Experiment:
         used = set(labelled)
         return Roster(labelled, [example for example in train if example not in used], held_out)
 
-    def stream_order(self, task: Task | None, examples: Sequence[Example]) -> Order:
-        """That of a new run."""
+    def stream_order(self, task: Task | type[Task], examples: Sequence[Example]) -> Order:
+        """That of a new run. The task's class will do, where the data has no classes to build it with."""
         if not self.balanced_sampling:
-            return "spaced" if task and task.needs_whole_batch else "shuffled"
-        if not (task and task.uses_labels and all(example.labels for example in examples)):
+            return "spaced" if task.needs_whole_batch else "shuffled"
+        if not (task.uses_labels and all(example.labels for example in examples)):
             raise UserError("balanced_sampling needs a task that trains on a class label for each example.")
         if self.class_weights == "balanced":
             raise UserError(

@@ -200,7 +200,7 @@ class _Loop:
             )
         result.metrics.update(job.dataset.count_seen(result.examples, job.description.history))
         score = self.store.scores[step] = result.metrics[task.main_metric]
-        scalars = {f"val_{name}": value for name, value in result.metrics.items() if np.isscalar(value)}
+        scalars = {f"val_{name}": value for name, value in result.metrics.items() if not np.ndim(value)}
         self.monitor.write(step, {SCORE: score, **scalars})
         self.monitor.flush()
         if is_lead_host():
