@@ -77,7 +77,7 @@ def test_each_video_is_scored_once_on_any_topology(trained, videos, tmp_path, co
         (tmp_path / "data" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / "data" / path.parent.name)
     (tmp_path / "data" / path.parent.name / "broken.mp4").touch()
-    arguments = ["evaluate", trained, "--data", tmp_path / "data", "--output"]
+    arguments = ["evaluate", trained, "--data", tmp_path / "data", "--split=all", "--output"]
     expected = json.loads(command(*arguments, tmp_path / "expected", status=1).out)
     assert (expected["num_examples"], expected["num_skipped"], len(table(tmp_path / "expected"))) == (
         count,
