@@ -24,8 +24,8 @@ from vidjax.checkpoints import store
 from vidjax.checkpoints.containers import read_container
 from vidjax.checkpoints.run import Run
 from vidjax.data import Data, Example, MediaError, VideoClips, read_audio, read_video
-from vidjax.data.examples import signatures
 from vidjax.data.sources import open_dataset
+from vidjax.data.splits.version_1 import signatures
 from vidjax.data.workers import Workers
 from vidjax.errors import StorageError
 from vidjax.storage import as_path, requests, upload_folder

@@ -111,7 +111,7 @@ def test_prepare_names_broken_files_and_evaluation_still_counts_them(command, da
         (data / split / "up" / "000.mp4").write_text("<html>")
     assert "val/up/000.mp4" in command("prepare", data, tmp_path / "out", status=1).err
     assert len(open_dataset(Data(str(tmp_path / "out")), "video").splits["train"]) == 23
-    metrics = json.loads(command("evaluate", trained, "--data", tmp_path / "out").out)
+    metrics = json.loads(command("evaluate", trained, "--data", tmp_path / "out", status=1).out)
     assert (metrics["num_examples"], metrics["num_skipped"]) == (7, 1)
 
 

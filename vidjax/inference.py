@@ -26,7 +26,6 @@ from vidjax.data.kinds import SUFFIXES, suffix_of
 from vidjax.data.location import DataLike
 from vidjax.data.names import UNSPLIT, natural_order, split_name
 from vidjax.data.sources import find_files, open_dataset
-from vidjax.data.sources.prepared import is_prepared
 from vidjax.data.sources.walking import join, walk
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError, check_choice
@@ -204,10 +203,8 @@ class Model:
         result.metrics.update(dataset.count_seen(result.examples, history))
         result.metrics.update(self._provenance(dataset, split))
         result.metrics.update(_views_of(description))
-        # A source lists files as missing only if it expects to lose some. A prepared dataset does not tell,
-        # since it lists its broken files there too. Losing most of a split is never normal.
-        loses_files = bool(dataset.missing) and not is_prepared(as_path(dataset.location))
-        is_normal = loses_files and len(result.skipped) <= len(result.examples)
+        # Losing most of a split is never normal.
+        is_normal = dataset.loses_files and len(result.skipped) <= len(result.examples)
         return dataclasses.replace(result, skipping_is_normal=is_normal)
 
     def save(self, folder: PathLike) -> None:

@@ -1,6 +1,5 @@
 """Drawing: contact sheets, heat maps and masks."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,12 +8,9 @@ from pathlib import PurePosixPath
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from vidjax.data.images import FIRST_FRAME
-from vidjax.data.masks import mask_colours
-from vidjax.data.storage import Storage
 from vidjax.storage import as_path
 from vidjax.storage.outputs import writing_output
-from vidjax.tasks import MaskPrediction, Prediction
+from vidjax.tasks import Prediction
 
 _MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
 
@@ -49,24 +45,6 @@ def with_heat(frames: np.ndarray, heat: np.ndarray) -> np.ndarray:
     level = ((heat - heat.min()) / (np.ptp(heat) or 1))[..., None]
     glow = np.clip(level * (3, 2, 2) - (0, 0.8, 1.7), 0, 1)
     return (1 - 0.75 * level) * 0.7 * frames.mean(-1, keepdims=True) + 0.75 * np.sqrt(level) * glow
-
-
-def mask_and_overlay(result: MaskPrediction, class_names: Sequence[str]) -> dict[str, Image.Image]:
-    """Both at the picture's size. The mask is a palette PNG whose indices count into `class_names`."""
-    mask = Image.fromarray(result.mask)
-    mask.putpalette(mask_colours().tobytes())
-    with contextlib.closing(Storage().footage(result.path, 1.0)) as picture:
-        overlay = Image.blend(Image.fromarray(picture.read(FIRST_FRAME)[0]), mask.convert("RGB"), 0.5)
-    line, pen = max(11, overlay.height // 32), ImageDraw.Draw(overlay)
-    font = ImageFont.load_default(line - 1)
-    # The legend takes at most half of the height.
-    for row, name in enumerate(list(result.scores)[: overlay.height // 2 // line]):
-        colour = tuple(mask_colours()[class_names.index(name)].tolist())
-        top, bottom = row * line, (row + 1) * line
-        pen.rectangle((0, top, line + pen.textlength(name, font) + 6, bottom), "white")
-        pen.rectangle((0, top, line, bottom), colour)
-        pen.text((line + 3, (top + bottom) / 2), name, "black", font, anchor="lm")
-    return {"mask": mask, "overlay": overlay}
 
 
 def save_beside_each_other(

@@ -30,6 +30,7 @@ class Dataset:
     Attributes:
         missing: the training files that were left out because their absence is normal, as in Kinetics.
         has_own_folds: whether the source has already chosen among official folds, as UCF101's does.
+        loses_files: whether missing files are normal, as in datasets of YouTube videos.
         kind: the media that the model takes, if that is known.
     """
 
@@ -39,6 +40,7 @@ class Dataset:
     missing: Sequence[str] = ()
     _: dataclasses.KW_ONLY
     has_own_folds: bool = False
+    loses_files: bool = False
     kind: Kind | None = None
 
     @property

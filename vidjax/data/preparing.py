@@ -64,7 +64,12 @@ def prepare(dataset: Dataset, folder: Path, settings: Settings, workers: Workers
         if not (folder / RECORD_FILE).exists():
             write_record(folder / PLAN_FILE, FORMAT, VERSION, plan)
             shards = _write_shards(_lay_out(dataset, folder, settings), workers)
-            fields = {"class_names": dataset.class_names, "missing": list(dataset.missing), "shards": shards}
+            fields = {
+                "class_names": dataset.class_names,
+                "missing": list(dataset.missing),
+                "loses_files": dataset.loses_files,
+                "shards": shards,
+            }
             write_record(folder / RECORD_FILE, FORMAT, VERSION, plan | fields, indent=None)
         shards = read_record(folder / RECORD_FILE, FORMAT, VERSION)["shards"]
         for name in (*(f"{shard['file']}.json" for shard in shards), PLAN_FILE):

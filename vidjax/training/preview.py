@@ -62,6 +62,7 @@ def _training_batch(
         experiment.seed,
         broken.budget,
         experiment.repeats,
+        order=experiment.stream_order(task or experiment.task.factory, examples),  # type: ignore[arg-type]
     )
     samples = [
         stream.load((step - 1) * experiment.batch_size + row, Workers(1))

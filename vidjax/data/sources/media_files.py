@@ -35,6 +35,7 @@ class MediaFiles:
         self._prefix = str(self.root)
         self._is_given, self._kind = bool(data.root), kind
         self.missing: list[str] = []
+        self.loses_files = False  # Set by a reader whose dataset normally lacks some.
 
     def resolve(self, written: str) -> str:
         """A path as an annotation file writes it."""

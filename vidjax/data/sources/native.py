@@ -253,6 +253,7 @@ def _youtube_span(
 
 def _unless_missing(media: MediaFiles, row: Row, *, found: bool) -> Sequence[Row]:
     """Videos vanish from YouTube. Training goes without them, and evaluation counts them as skipped."""
+    media.loses_files = True
     if found or row.split != "train":
         return [row]
     media.missing.append(row.example.path)

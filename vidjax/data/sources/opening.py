@@ -45,6 +45,23 @@ def _with_group(example: Example, pattern: str) -> Example:
 
 
 def _read(data: Data, kind: Kind | None) -> Dataset:
+    if dataset := _read_fixed_layout(data, kind):
+        data.refuse_column_options(f"{data.location} has a fixed layout", but=("label",))
+        return dataset
+    path = as_path(data.location)
+    if not path.is_dir():
+        if suffix_of(path.name) in ANY_SUFFIX:
+            raise UserError(f"{path} is one media file. DATA is a folder of them, or a file that lists them.")
+        return annotations.read_annotations([path], data, kind)
+    if _may_be_annotated(data) and (files := annotations.find_annotations(path, data, kind)):
+        logger.info(f"Reading the annotations in {files[0]}.")
+        return annotations.read_annotations(files, data, kind)
+    data.refuse_column_options(f"{path} is read as class folders, with no table")
+    return read_folders(path, data, kind)
+
+
+def _read_fixed_layout(data: Data, kind: Kind | None) -> Dataset | None:
+    """Masks, records, prepared data and public datasets. None for a table or for class folders."""
     if kind == "masked_image" or (kind is None and masked_folders.has_masks(data)):
         return masked_folders.read_masked_folders(data, verify=kind is not None)
     if data.location.startswith("tfds:"):
@@ -63,14 +80,10 @@ def _read(data: Data, kind: Kind | None) -> Dataset:
         )
     if kind in ("points", None) and (dataset := modelnet.read_modelnet(path, data)):
         return dataset
-    may_be_annotated = not path.is_dir() or data.format not in ("folders", "images")
-    if may_be_annotated and (dataset := public.read_public(path, data, kind)):
-        return dataset
-    if not path.is_dir():
-        if suffix_of(path.name) in ANY_SUFFIX:
-            raise UserError(f"{path} is one media file. DATA is a folder of them, or a file that lists them.")
-        return annotations.read_annotations([path], data, kind)
-    if may_be_annotated and (files := annotations.find_annotations(path, data, kind)):
-        logger.info(f"Reading the annotations in {files[0]}.")
-        return annotations.read_annotations(files, data, kind)
-    return read_folders(path, data, kind)
+    if not path.is_dir() or _may_be_annotated(data):
+        return public.read_public(path, data, kind)
+    return None
+
+
+def _may_be_annotated(data: Data) -> bool:
+    return data.format not in ("folders", "images")

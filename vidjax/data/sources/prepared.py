@@ -82,4 +82,5 @@ def read_prepared(folder: Path) -> Dataset:
                     entry.get("group"),
                 )
             )
-    return Dataset(str(folder), splits, tuple(record["class_names"]), missing)
+    loses_files = record.get("loses_files", bool(record["missing"]))  # Format version 1 does not say.
+    return Dataset(str(folder), splits, tuple(record["class_names"]), missing, loses_files=loses_files)
