@@ -86,7 +86,7 @@ class Bench:
         from vidjax.checkpoints.run import Run
         from vidjax.config import load_config
         from vidjax.data import Example
-        from vidjax.training import sharding
+        from vidjax.parallel import sharding
         from vidjax.training.experiment import Experiment
 
         steps, batch_size = (4 if self.options.quick else 12), 2 if jax.default_backend() == "cpu" else 64

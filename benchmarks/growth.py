@@ -52,8 +52,8 @@ class Growth:
         from cvrl_jax import R3D
         from morphmlp_jax import MorphMLP
         from perceiver_jax import Patches, Perceiver
-        from vidjax.blueprint import Blueprint
-        from vidjax.calls import Call
+        from vidjax.model.blueprint import Blueprint
+        from vidjax.model.calls import Call
         from vidjax.training.costs import count_flops
         from vivit_jax import ViViT
 
@@ -105,11 +105,11 @@ class Growth:
     def scoring(self, size: int) -> dict[str, float]:
         """The metrics and predictions.csv of 2,000 examples."""
         from vidjax.data import Example
+        from vidjax.evaluation.results import Evaluation
         from vidjax.storage import (
             as_path,
         )
         from vidjax.tasks import Classification
-        from vidjax.training.evaluation import Evaluation
 
         task = Classification(class_names=Classification.numbered_classes(size))
         examples = [Example(f"{index}.mp4", (str(index % size),)) for index in range(2000)]

@@ -13,12 +13,13 @@ from benchmarks.harness import matmul_side, peak_host_bytes, serve, steady, time
 from benchmarks.peer_weights import read_peer
 from benchmarks.peers import NUM_CLASSES
 from cvrl_jax import ClipPairs, Contrastive, PairAugment
-from vidjax.calls import Call
-from vidjax.checkpoints.description import Description
 from vidjax.data import Example, Images, VideoClips
+from vidjax.evaluation.forward import jit_forward
+from vidjax.model.calls import Call
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
 from vidjax.tasks import Classification
-from vidjax.training import costs, optimisers, sharding
-from vidjax.training.forward import jit_forward
+from vidjax.training import costs, optimisers
 from vidjax.training.step import Learner
 
 

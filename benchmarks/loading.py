@@ -19,16 +19,16 @@ import numpy as np
 
 from benchmarks.footage import footage_files
 from benchmarks.harness import Row, Side, ratio, timed
-from vidjax.data import Data, Dataset, VideoClips, packed, sampling
+from vidjax.data import Data, Dataset, VideoClips, sampling
+from vidjax.data.loading.pipeline import training_batches
+from vidjax.data.loading.stream import BrokenFiles, TrainingStream
 from vidjax.data.media import Video
-from vidjax.data.pipeline import training_batches
-from vidjax.data.preparing import Settings, prepare
-from vidjax.data.sources import open_dataset
-from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.sources import open_dataset, packed
 from vidjax.data.workers import Workers
 from vidjax.storage import (
     as_path,
 )
+from vidjax.workflows.prepare import Settings, prepare
 
 CLIPS = VideoClips()
 PEERS = ("torchcodec", "torchcodec, resizing as it decodes", "decord")

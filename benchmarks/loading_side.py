@@ -81,7 +81,7 @@ def jpeg_records(paths: list[str], folder: Path) -> Loader:
     from PIL import Image
 
     from vidjax.data import read_video
-    from vidjax.data.pipeline import import_tensorflow
+    from vidjax.data.tensorflow_import import import_tensorflow
 
     tf = import_tensorflow()
     folder.mkdir()

@@ -11,10 +11,10 @@ import morphmlp_jax
 import perceiver_jax
 import vivit_jax
 from cvrl_jax import R3D
-from vidjax.blueprint import Weights
-from vidjax.calls import Call
-from vidjax.checkpoints.containers import read_container
-from vidjax.checkpoints.pretrained import Pretrained
+from vidjax.converting.containers import read_container
+from vidjax.converting.pretrained import Pretrained
+from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
 
 _OUR_NAMES = {
     r"/(temporal_)?norm1/": r"/\1attention/norm/",

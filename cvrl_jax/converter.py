@@ -7,15 +7,15 @@ from flax import nnx
 
 from cvrl_jax.layouts import read_layout
 from cvrl_jax.model import BLOCKS, R3D
-from vidjax.blueprint import weights_of
-from vidjax.calls import Call
-from vidjax.checkpoints.containers import read_container
-from vidjax.checkpoints.naming import under
-from vidjax.checkpoints.own_models import start_from
-from vidjax.checkpoints.pretrained import Pretrained
-from vidjax.checkpoints.resize import KernelInit, extend_in_time
 from vidjax.checkpoints.saved_model import is_vidjax_model
+from vidjax.converting.containers import read_container
+from vidjax.converting.naming import under
+from vidjax.converting.own_models import start_from
+from vidjax.converting.pretrained import Pretrained
+from vidjax.converting.resize import KernelInit, extend_in_time
 from vidjax.errors import UserError, check_choice
+from vidjax.model.blueprint import weights_of
+from vidjax.model.calls import Call
 from vidjax.storage import PathLike, as_path, path_text
 
 

@@ -4,15 +4,15 @@ import re
 from typing import Any
 
 from cvrl_jax.model import R3D
-from vidjax.blueprint import Weights
-from vidjax.calls import Call
-from vidjax.checkpoints import naming
-from vidjax.checkpoints.containers import Container
-from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.naming import under
-from vidjax.checkpoints.pretrained import Pretrained
-from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
+from vidjax.converting import naming
+from vidjax.converting.containers import Container
+from vidjax.converting.ledger import Ledger
+from vidjax.converting.naming import under
+from vidjax.converting.pretrained import Pretrained
+from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
+from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
 
 STEM_KERNEL = "backbone/stem/conv/kernel"
 UNIT_MEAN, UNIT_STD = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 
-from vidjax.data.pixels import LUMA
+from vidjax.data.inputs.pixels import LUMA
 from vidjax.errors import UserError
 from vidjax.layers import per_shard
 

@@ -7,13 +7,13 @@ from typing import Any
 from morphmlp_jax.model import MorphMLP
 from morphmlp_jax.official_layout import STEM_KERNEL, read_official
 from morphmlp_jax.sizes import CHUNK_LENGTHS, DEPTHS, WIDTHS, PerStage, Size, default_temporal_groups
-from vidjax.calls import Call, parameters
-from vidjax.checkpoints.containers import read_container
-from vidjax.checkpoints.own_models import read_own
-from vidjax.checkpoints.pretrained import Pretrained, required_source
-from vidjax.checkpoints.resize import KernelInit, extend_in_time
 from vidjax.checkpoints.saved_model import is_vidjax_model
+from vidjax.converting.containers import read_container
+from vidjax.converting.own_models import read_own
+from vidjax.converting.pretrained import Pretrained, required_source
+from vidjax.converting.resize import KernelInit, extend_in_time
 from vidjax.errors import UserError, check_choice, listing
+from vidjax.model.calls import Call, parameters
 from vidjax.storage import PathLike, as_path, path_text
 
 _OFFICIAL_FRAME_COUNTS = (16, 32)

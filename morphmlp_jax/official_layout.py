@@ -3,11 +3,9 @@
 import math
 
 from morphmlp_jax.model import MorphMLP
-from vidjax.blueprint import Weights
-from vidjax.calls import Call
-from vidjax.checkpoints.containers import Container
-from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.naming import (
+from vidjax.converting.containers import Container
+from vidjax.converting.ledger import Ledger
+from vidjax.converting.naming import (
     stack_blocks,
     torch_batch_norm,
     torch_dense,
@@ -15,9 +13,11 @@ from vidjax.checkpoints.naming import (
     torch_norm,
     under,
 )
-from vidjax.checkpoints.pretrained import Pretrained
-from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
+from vidjax.converting.pretrained import Pretrained
+from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
+from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
 
 STEM_KERNEL = "backbone/embeddings/0/conv1/kernel"
 VIDEO_MEAN, VIDEO_STD = (0.45, 0.45, 0.45), (0.225, 0.225, 0.225)

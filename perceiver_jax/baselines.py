@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from perceiver_jax.model import NORM_EPSILON
-from vidjax.calls import Call
 from vidjax.errors import UserError
 from vidjax.layers import BlockStack, Dense, Noise, TransformerBlock, TransformerShape
+from vidjax.model.calls import Call
 
 
 class OnGrid(nnx.Module):

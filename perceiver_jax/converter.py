@@ -8,11 +8,10 @@ import numpy as np
 
 from perceiver_jax.modalities import Patches
 from perceiver_jax.model import Perceiver
-from vidjax.blueprint import Weights
-from vidjax.calls import Call
-from vidjax.checkpoints.containers import Container, read_container
-from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.naming import (
+from vidjax.checkpoints.saved_model import is_vidjax_model
+from vidjax.converting.containers import Container, read_container
+from vidjax.converting.ledger import Ledger
+from vidjax.converting.naming import (
     class_names_of,
     fuse,
     gelu_form,
@@ -21,11 +20,12 @@ from vidjax.checkpoints.naming import (
     torch_norm,
     under,
 )
-from vidjax.checkpoints.own_models import read_own
-from vidjax.checkpoints.pretrained import Pretrained, required_source
-from vidjax.checkpoints.saved_model import is_vidjax_model
-from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
+from vidjax.converting.own_models import read_own
+from vidjax.converting.pretrained import Pretrained, required_source
+from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
+from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
 from vidjax.storage import PathLike, as_path, path_text
 
 _SIDE = 224  # Both of Hugging Face's classes ignore their config's `image_size`.

@@ -8,9 +8,9 @@ from flax import nnx
 
 from perceiver_jax.modalities import Modality, table_init
 from perceiver_jax.tokens import Tokens
-from vidjax.calls import Call
 from vidjax.errors import UserError
 from vidjax.layers import Noise
+from vidjax.model.calls import Call
 
 
 class Fusion(Modality):

@@ -12,9 +12,9 @@ from flax import nnx
 
 from perceiver_jax.fourier import Spacing, fourier_features, frequencies, on_grid
 from perceiver_jax.tokens import Tokens
-from vidjax.calls import Call
 from vidjax.errors import UserError, check_choice
 from vidjax.layers import Dense
+from vidjax.model.calls import Call
 
 Positions = Literal["fourier", "learned"]
 

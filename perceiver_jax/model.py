@@ -14,9 +14,9 @@ from flax import nnx
 from perceiver_jax.cross_attention import CrossAttend
 from perceiver_jax.modalities import table_init
 from perceiver_jax.tokens import Tokens
-from vidjax.calls import Call
 from vidjax.errors import UserError, check_choice
 from vidjax.layers import BlockStack, Gelu, Noise, TransformerBlock, TransformerShape, constrain_batch
+from vidjax.model.calls import Call
 
 Sharing = Literal["all", "after_first", "none"]
 Placement = Literal["interleaved", "at_start"]

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from vidjax.data import Data
-from vidjax.data.pipeline import import_tensorflow
 from vidjax.data.synthetic import write_video
+from vidjax.data.tensorflow_import import import_tensorflow
 
 DARK, LIGHT = 60, 180
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import vidjax
-from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.checkpoints.saved_model import save_model
 from vidjax.config import load_config
+from vidjax.model.description import Description
 from vidjax.storage import (
     as_path,
 )

@@ -8,8 +8,8 @@ import pytest
 
 from vidjax.hardware import cuda_capability
 from vidjax.layers import attention
-from vidjax.layers import attention_kernels as kernels
-from vidjax.layers.blockwise_attention import blockwise
+from vidjax.layers.kernels import attention as kernels
+from vidjax.layers.kernels.blockwise_attention import blockwise
 
 
 def arrays(num_queries, num_keys, dtype=jnp.float32, head_size=16):

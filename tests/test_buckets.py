@@ -21,8 +21,8 @@ from tests import source_samples as samples
 from tests.support import final_weights, flags, train
 from vidjax import UserError, storage
 from vidjax.checkpoints import store
-from vidjax.checkpoints.containers import read_container
 from vidjax.checkpoints.run import Run
+from vidjax.converting.containers import read_container
 from vidjax.data import Data, Example, MediaError, VideoClips, read_audio, read_video
 from vidjax.data.sources import open_dataset
 from vidjax.data.splits.version_1 import signatures

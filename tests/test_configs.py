@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vidjax import UserError
-from vidjax.checkpoints.description import Description
 from vidjax.config import flatten, load_config, read_config_file, shipped_configs, to_call
 from vidjax.data import Data
-from vidjax.training import sharding
+from vidjax.evaluation.forward import jit_forward
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
 from vidjax.training.experiment import Experiment
-from vidjax.training.forward import jit_forward
-from vidjax.training.sweeps import sweep_runs
+from vidjax.workflows.sweeps import sweep_runs
 
 EVERY_CONFIG = [
     pytest.param(f"{name}:{variant}", marks=[pytest.mark.slow] * bool(variant))

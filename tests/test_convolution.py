@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import assert_close
 from vidjax.layers import BatchNorm, conv3d, convolution, max_pool
-from vidjax.layers.platforms import portable
+from vidjax.layers.kernels.platforms import portable
 from vidjax.layers.products import project
 
 RNG = np.random.default_rng(0)

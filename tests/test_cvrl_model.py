@@ -14,9 +14,9 @@ from cvrl_jax.loss import contrast_metrics
 from cvrl_jax.model import Bottleneck
 from tests.support import REFERENCE, assert_close
 from vidjax import UserError
-from vidjax.blueprint import Blueprint, weights_of
-from vidjax.checkpoints.ledger import Ledger
-from vidjax.data.pipeline import import_tensorflow
+from vidjax.converting.ledger import Ledger
+from vidjax.data.tensorflow_import import import_tensorflow
+from vidjax.model.blueprint import Blueprint, weights_of
 
 CASES = REFERENCE / "cvrl"
 NORM_NAMES = {"gamma": "scale", "beta": "bias", "moving_mean": "mean", "moving_variance": "variance"}

@@ -18,8 +18,8 @@ from vidjax.checkpoints.run import Run
 from vidjax.config import load_config
 from vidjax.data import from_arrays
 from vidjax.training.experiment import Experiment
+from vidjax.training.job import prepare
 from vidjax.training.loop import train
-from vidjax.training.preparation import prepare
 
 QUICK = {
     "inputs.num_frames": 4,

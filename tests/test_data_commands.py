@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from tests.support import flags, snapshot
-from vidjax.data import Data, MediaError, VideoClips, packed, read_video
-from vidjax.data.sources import open_dataset
+from vidjax.data import Data, MediaError, VideoClips, read_video
+from vidjax.data.sources import open_dataset, packed
 
 MEDIA = Path(__file__).parent / "media"
 

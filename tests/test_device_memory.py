@@ -9,7 +9,7 @@ import pytest
 import vidjax
 from tests.support import train
 from vidjax import UserError
-from vidjax.training.device_memory import explaining_exhaustion
+from vidjax.parallel.out_of_memory import explaining_exhaustion
 from vivit_jax import ViViT
 
 

@@ -7,9 +7,9 @@ import pytest
 from tests.compiler import needs_compiler
 from vidjax.hardware import ACCELERATORS
 from vidjax.layers import Noise, attention, conv3d
-from vidjax.training import sharding
-from vidjax.training.absent_devices import absent_mesh
-from vidjax.training.compiling import compile_without_device
+from vidjax.parallel import sharding
+from vidjax.workflows.absent_devices import absent_mesh
+from vidjax.workflows.compiling import compile_without_device
 
 pytestmark = [pytest.mark.compiler, needs_compiler]
 

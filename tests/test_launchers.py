@@ -13,9 +13,9 @@ import pytest
 from tests import jobs
 from tests.support import flags, train
 from vidjax import UserError
-from vidjax.data.workers import num_cores
+from vidjax.parallel import hosts, launchers
+from vidjax.parallel.cores import num_cores
 from vidjax.storage import exclusively
-from vidjax.training import hosts, launchers
 
 BATCH_SCRIPT = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 SRUN = BATCH_SCRIPT | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3"}

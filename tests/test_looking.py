@@ -15,7 +15,7 @@ import vidjax
 from tests.support import assert_close, save_random_model
 from vidjax.data import read_video, sampling
 from vidjax.data.synthetic import write_video
-from vidjax.focus import _focus
+from vidjax.inference.focus import _focus
 from vidjax.layers import Noise
 from vivit_jax import ViViT
 

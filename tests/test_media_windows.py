@@ -12,11 +12,11 @@ from PIL import Image
 
 from tests.media import cards
 from vidjax.data import Example, MediaError, VideoClips, Waveforms
-from vidjax.data.arrays import InMemory
-from vidjax.data.frames import cut_sound
 from vidjax.data.media import Video, audio_track, disk_cache, index, read_audio, read_video
 from vidjax.data.media.audio import num_audio_samples
+from vidjax.data.media.frames import cut_sound
 from vidjax.data.media.resampling import resample
+from vidjax.data.sources.arrays import InMemory
 from vidjax.data.storage import Preloaded, Storage
 
 RATE = 16_000

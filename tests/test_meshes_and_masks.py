@@ -4,8 +4,8 @@ from PIL import Image
 
 from vidjax import UserError
 from vidjax.data import MediaError
-from vidjax.data.off_files import read_off
-from vidjax.data.point_files import read_points
+from vidjax.data.media.off_files import read_off
+from vidjax.data.media.point_files import read_points
 from vidjax.data.sources import open_dataset
 
 CORNERS = "0 0 0\n2 0 0\n2 1 0\n1 2 0\n0 1 0\n0 0 1\n2 0 1\n"

@@ -17,10 +17,10 @@ from morphmlp_jax.block import Block
 from morphmlp_jax.morph_fc import SpatialMorphFC, TemporalMorphFC
 from tests.support import REFERENCE, assert_close
 from vidjax import UserError
-from vidjax.blueprint import Blueprint
-from vidjax.checkpoints.ledger import Ledger
+from vidjax.converting.ledger import Ledger
 from vidjax.layers import Noise
-from vidjax.layers.platforms import portable
+from vidjax.layers.kernels.platforms import portable
+from vidjax.model.blueprint import Blueprint
 from vidjax.tasks import Classifier
 
 CASES = REFERENCE / "morphmlp"

@@ -25,12 +25,12 @@ from perceiver_jax import (
 from perceiver_jax.fourier import fourier_features, frequencies, on_grid
 from tests.support import REFERENCE, assert_close
 from vidjax import UserError
-from vidjax.blueprint import Blueprint
-from vidjax.calls import Call
-from vidjax.checkpoints.description import Description
-from vidjax.checkpoints.naming import fuse, stack_blocks, under
 from vidjax.config import load_config
+from vidjax.converting.naming import fuse, stack_blocks, under
 from vidjax.layers import Noise, TransformerShape
+from vidjax.model.blueprint import Blueprint
+from vidjax.model.calls import Call
+from vidjax.model.description import Description
 from vidjax.tasks import Classifier
 from vidjax.training.experiment import Experiment
 

@@ -11,12 +11,12 @@ import pytest
 from flax import nnx
 
 from tests.support import REFERENCE, save_random_model
-from vidjax.calls import Call
-from vidjax.checkpoints.description import Description
 from vidjax.config import load_config
-from vidjax.training import sharding
+from vidjax.evaluation.forward import jit_forward
+from vidjax.model.calls import Call
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
 from vidjax.training.experiment import Experiment
-from vidjax.training.forward import jit_forward
 from vidjax.training.planning import describe_without_data
 from vivit_jax import from_pretrained
 

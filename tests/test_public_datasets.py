@@ -12,8 +12,8 @@ from PIL import Image
 from vidjax import UserError
 from vidjax.config import load_config, read_config_file, shipped_configs
 from vidjax.data import Data
-from vidjax.data.pipeline import import_tensorflow
 from vidjax.data.sources import open_dataset
+from vidjax.data.tensorflow_import import import_tensorflow
 from vidjax.training.experiment import Experiment
 
 KINETICS_HEADER = "label,youtube_id,time_start,time_end,split\n"

@@ -11,7 +11,7 @@ from PIL import Image
 import vidjax
 from tests.support import flags
 from vidjax.checkpoints.run import Run
-from vidjax.report.findings import Findings
+from vidjax.evaluation.findings import Findings
 from vidjax.report.page import render
 
 HOSTILE = '<img src=x onerror=alert(1)> & "$x^$" {{ 7 * 7 }}'

@@ -19,12 +19,12 @@ from vidjax import UserError
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config
 from vidjax.data import Data, Example, MediaError
+from vidjax.evaluation.results import Evaluation, evaluate, wilson_interval
 from vidjax.report.spread import spreads
 from vidjax.tasks import Classification, MultiLabelClassification, Segmentation
 from vidjax.training.class_balance import with_class_weights
-from vidjax.training.evaluation import Evaluation, evaluate, wilson_interval
 from vidjax.training.experiment import Experiment
-from vidjax.training.sweeps import sweep_runs
+from vidjax.workflows.sweeps import sweep_runs
 
 
 def set_scores(run, scores):

@@ -13,13 +13,13 @@ from morphmlp_jax import MorphMLP
 from tests.support import assert_close, table
 from vidjax import UserError
 from vidjax.augment import Augment
-from vidjax.blueprint import Blueprint
 from vidjax.config import load_config
 from vidjax.data import Data, ImagesWithMasks
 from vidjax.data.masks import read_mask
 from vidjax.data.media import read_video
 from vidjax.data.sources import open_dataset
 from vidjax.data.synthetic import write_video
+from vidjax.model.blueprint import Blueprint
 from vidjax.tasks import Segmentation
 from vidjax.tasks.segmentation import likeliest
 from vidjax.training.loop import train
@@ -254,7 +254,9 @@ def test_check_counts_the_pictures_that_hold_each_class(pictures, command):
 
 
 def test_a_video_gets_a_mask_for_each_frame(segmenter, tmp_path, command, monkeypatch):
-    monkeypatch.setattr("vidjax.video_frames._MAX_DECODED_BYTES", 2 * 60 * 80 * 3)  # Two frames at a time.
+    monkeypatch.setattr(
+        "vidjax.inference.video_frames._MAX_DECODED_BYTES", 2 * 60 * 80 * 3
+    )  # Two frames at a time.
     clip = tmp_path / "footage" / "clip.mp4"
     write_video(clip, COLOURS[np.stack([draw_mask(seed) for seed in range(5)])])
     frames = read_video(clip)

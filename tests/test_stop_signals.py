@@ -12,7 +12,7 @@ from tests import jobs
 from tests.processes import children, wait_until_ended
 from tests.support import losses
 from vidjax.checkpoints.run import Run
-from vidjax.training import sharding
+from vidjax.parallel import sharding
 from vidjax.training.stopping import Stopped, StopRequests
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -6,8 +6,8 @@ import pytest
 
 from vidjax import UserError
 from vidjax.data import Example, MediaError, VideoClips
-from vidjax.data.pipeline import training_batches
-from vidjax.data.stream import BrokenFiles, TrainingStream
+from vidjax.data.loading.pipeline import training_batches
+from vidjax.data.loading.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
 
 

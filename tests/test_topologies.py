@@ -13,10 +13,10 @@ import pytest
 
 from tests import jobs
 from tests.support import assert_close, final_weights, losses, table
-from vidjax.checkpoints.description import Description
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config, read_config_file, shipped_configs
-from vidjax.training import sharding
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
 from vidjax.training.experiment import Experiment
 
 # 129 tokens, so that attention takes the path that runs on each shard.

@@ -15,7 +15,7 @@ import argparse, pathlib, sys
 sys.path.append({packages!r})
 import numpy, torch
 from vidjax import UserError
-from vidjax.checkpoints.containers import read_container
+from vidjax.converting.containers import read_container
 
 weights = dict(kernel=torch.arange(6).reshape(2, 3).T.bfloat16())
 torch.save(dict(model=weights, epoch=3, args={extra}), "a.pth", _use_new_zipfile_serialization={zipped})

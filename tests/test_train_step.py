@@ -12,7 +12,8 @@ from flax import nnx
 from tests.support import TINY, assert_close
 from vidjax import UserError
 from vidjax.config import bind, load_config
-from vidjax.training import optimisers, schedules, sharding
+from vidjax.parallel import sharding
+from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 
 RNG = np.random.default_rng(0)

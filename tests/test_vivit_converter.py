@@ -15,7 +15,7 @@ import vidjax
 import vivit_jax
 from tests.support import REFERENCE, assert_close
 from vidjax import UserError
-from vidjax.blueprint import weights_of
+from vidjax.model.blueprint import weights_of
 
 VIVIT, TORCH = REFERENCE / "vivit", REFERENCE / "torch_vits"
 VIT = VIVIT / "vit" / "vit.npz"

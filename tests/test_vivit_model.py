@@ -7,7 +7,7 @@ from flax import nnx
 
 from tests.support import assert_close
 from vidjax import UserError
-from vidjax.blueprint import Blueprint, weights_of
+from vidjax.model.blueprint import Blueprint, weights_of
 from vidjax.tasks import Classifier
 from vivit_jax import SIZES, ViViT
 from vivit_jax.model import uniform_frame_indices

@@ -9,8 +9,8 @@ from flax import nnx
 
 import vivit_jax
 from tests.support import REFERENCE, assert_close
-from vidjax.blueprint import weights_of
-from vidjax.checkpoints.resize import resize_grid
+from vidjax.converting.resize import resize_grid
+from vidjax.model.blueprint import weights_of
 
 ROOT = REFERENCE / "vivit"
 VIT = ROOT / "vit" / "vit.npz"

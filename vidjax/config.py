@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
+from flax import nnx
 from ml_collections import ConfigDict
 
-from vidjax.calls import Call, parameters
 from vidjax.errors import UserError, suggest
+from vidjax.model.calls import Call, parameters
 
 # A config file's `VARIANTS`: for each name, the fields that it sets.
 Variants = dict[str, dict[str, object]]
@@ -32,7 +33,15 @@ def bind(factory: Callable[..., object], /, **overrides: object) -> ConfigDict:
         if name not in known:
             raise UserError(f"{factory.__name__} has no setting {name!r}. {suggest(name, known)}")
     defaults = {name: item.default for name, item in known.items() if item.default is not item.empty}
-    return ConfigDict({"factory": factory, **defaults, **overrides}, type_safe=False).lock()
+    # A class stands for a part, such as a model's attention, whose own settings flags can then reach too.
+    fields = {
+        name: bind(value) if _is_part(value) else value for name, value in (defaults | overrides).items()
+    }
+    return ConfigDict({"factory": factory, **fields}, type_safe=False).lock()
+
+
+def _is_part(value: object) -> bool:
+    return inspect.isclass(value) and issubclass(value, nnx.Module)
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -93,7 +102,7 @@ def override(config: ConfigDict, values: Mapping[str, object]) -> ConfigDict:
     """Sets existing fields in place. Text is parsed as the field's type, as on the command line."""
     for path, value in values.items():
         if path == "init.source" and "init" in config and config.init is None:
-            from vidjax.checkpoints.own_models import start_from
+            from vidjax.converting.own_models import start_from
 
             config.init = bind(start_from)  # A config that trains from scratch can start from a run.
         *parents, field = path.split(".")
@@ -105,7 +114,9 @@ def override(config: ConfigDict, values: Mapping[str, object]) -> ConfigDict:
             same_name = [name for name in fields if name.rpartition(".")[2] == field]
             hint = f"Did you mean {same_name[0]!r}?" if same_name else suggest(path, fields)
             raise UserError(f"The config has no field {path!r}. {hint}")
-        if isinstance(value, ConfigDict):
+        if _is_part(value):
+            value = bind(value)  # type: ignore[arg-type]
+        elif isinstance(value, ConfigDict):
             value = value.copy_and_resolve_references()  # Variant tables are shared between loads.
         else:
             value = _validate(path, parameters(node.factory)[field], value)
@@ -135,6 +146,8 @@ def flatten(call: Call, prefix: str = "", *, changed_only: bool = False) -> dict
     for name, value in call.arguments.items():
         if isinstance(value, Call):
             fields |= flatten(value, f"{prefix}{name}.", changed_only=changed_only)
+            if changed_only and value.factory is parameters(call.factory)[name].default:
+                del fields[f"{prefix}{name}.factory"]
         elif not changed_only or value != parameters(call.factory)[name].default:
             fields[prefix + name] = value
     return fields

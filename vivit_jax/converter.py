@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from flax import nnx
 
-from vidjax.blueprint import Weights, weights_of
-from vidjax.calls import Call
-from vidjax.checkpoints.naming import under
-from vidjax.checkpoints.pretrained import Pretrained, required_source
-from vidjax.checkpoints.resize import KernelInit, extend_in_time, resize_grid
+from vidjax.converting.naming import under
+from vidjax.converting.pretrained import Pretrained, required_source
+from vidjax.converting.resize import KernelInit, extend_in_time, resize_grid
 from vidjax.errors import UserError, check_choice
+from vidjax.model.blueprint import Weights, weights_of
+from vidjax.model.calls import Call
 from vivit_jax.factorised import AttentionOrder
 from vivit_jax.model import Embedding, Pooling, Variant, ViViT
 from vivit_jax.reading import read_source

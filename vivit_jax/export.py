@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
-from vidjax.blueprint import Weights
-from vidjax.checkpoints.description import Description
 from vidjax.data import VideoClips
 from vidjax.errors import UserError
+from vidjax.model.blueprint import Weights
+from vidjax.model.description import Description
 from vidjax.storage import Path, write_whole
 from vidjax.tasks import Classification, MultiLabelClassification
 from vivit_jax.source import ENCODER, KERNEL

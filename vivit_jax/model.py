@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from vidjax.blueprint import Weights
 from vidjax.errors import UserError, check_choice, check_rates
 from vidjax.layers import Gelu, Noise, TransformerBlock, TubeletEmbedding
+from vidjax.model.blueprint import Weights
 from vivit_jax.encoder import Encoder
 from vivit_jax.factorised import AttentionOrder, FactorisedSelfAttentionBlock, factorised_dot_product
 from vivit_jax.rollout import rollout

@@ -4,10 +4,10 @@ import dataclasses
 
 from flax import nnx
 
-from vidjax.checkpoints.containers import read_container
-from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.own_models import read_own
 from vidjax.checkpoints.saved_model import is_vidjax_model
+from vidjax.converting.containers import read_container
+from vidjax.converting.ledger import Ledger
+from vidjax.converting.own_models import read_own
 from vidjax.errors import UserError, listing
 from vidjax.storage import Path, PathLike, as_path
 from vivit_jax.flax_layouts import is_flax_layout, read_flax_layout

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from vidjax.blueprint import Weights
-from vidjax.calls import Call
-from vidjax.checkpoints.naming import stack_blocks, under
-from vidjax.data.pixels import Rgb
+from vidjax.converting.naming import stack_blocks, under
+from vidjax.data.inputs.pixels import Rgb
 from vidjax.data.splits.history import NO_HISTORY, History
+from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
 
 KERNEL = "backbone/embedding/kernel"
 ENCODER, TEMPORAL_ENCODER = "backbone/encoder", "backbone/temporal_encoder"

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from vidjax.blueprint import Weights
-from vidjax.checkpoints.containers import Container
-from vidjax.checkpoints.ledger import Ledger
-from vidjax.checkpoints.naming import (
+from vidjax.converting.containers import Container
+from vidjax.converting.ledger import Ledger
+from vidjax.converting.naming import (
     class_names_of,
     fuse,
     gelu_form,
@@ -22,6 +21,7 @@ from vidjax.checkpoints.naming import (
     under,
 )
 from vidjax.errors import UserError
+from vidjax.model.blueprint import Weights
 from vivit_jax.sizes import SIZES
 from vivit_jax.source import ENCODER, KERNEL, Source, encoder_weights, is_square, sizes_of
 

@@ -12,7 +12,7 @@ from morphmlp_jax import MorphMLP, convert
 from vidjax.augment import Augment
 from vidjax.config import Variants, bind
 from vidjax.data import ImagesWithMasks
-from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD
+from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.tasks import Segmentation
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment

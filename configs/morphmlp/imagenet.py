@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from morphmlp_jax import MorphMLP, convert
 from morphmlp_jax.recipe import SPATIAL_ABLATIONS, strong_augment
 from vidjax.config import Sweeps, Variants, bind
-from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD, Images
+from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD, Images
 from vidjax.tasks import Classification
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment

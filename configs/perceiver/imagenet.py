@@ -12,7 +12,7 @@ from perceiver_jax import OnGrid, Patches, PlainTransformer, Shuffled, convert
 from perceiver_jax.recipe import paper_recipe
 from vidjax.augment import Augment
 from vidjax.config import Sweeps, Variants, bind
-from vidjax.data.images import IMAGENET_MEAN, IMAGENET_STD, Images
+from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD, Images
 from vivit_jax import ViViT
 
 _ORDERS = {

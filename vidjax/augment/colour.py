@@ -4,7 +4,7 @@ import dm_pix
 import jax
 import jax.numpy as jnp
 
-from vidjax.data.pixels import LUMA
+from vidjax.data.inputs.pixels import LUMA
 
 
 def luma(clip: jax.Array) -> jax.Array:

@@ -1,1 +1,1 @@
-"""Weights at rest: runs, saved models, other projects' files, and resizing them to fit."""
+"""Our own runs and saved models."""

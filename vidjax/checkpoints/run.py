@@ -5,10 +5,10 @@ import json
 import re
 from typing import Any
 
-from vidjax.blueprint import Weights
-from vidjax.checkpoints.progress import UNRECORDED_SPLIT, Progress
 from vidjax.checkpoints.uploading import finished_steps
 from vidjax.errors import UserError, listing
+from vidjax.model.blueprint import Weights
+from vidjax.model.progress import UNRECORDED_SPLIT, Progress
 from vidjax.storage import PathLike, as_path, write_whole
 from vidjax.storage.records import read_record, write_record
 

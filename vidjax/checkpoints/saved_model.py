@@ -8,16 +8,16 @@ from collections.abc import Collection
 import numpy as np
 import safetensors.numpy
 
-from vidjax.blueprint import Weights
-from vidjax.checkpoints.description import Description
-from vidjax.checkpoints.hub import Repository
 from vidjax.checkpoints.run import Run
 from vidjax.errors import UserError
+from vidjax.model.blueprint import Weights
+from vidjax.model.description import Description
 from vidjax.storage import (
     Path,
     as_path,
     write_whole,
 )
+from vidjax.storage.hub import Repository
 from vidjax.storage.records import read_record, write_record
 
 logger = logging.getLogger(__name__)

@@ -25,9 +25,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
-from vidjax.blueprint import Weights
 from vidjax.checkpoints.uploading import discard, needs_uploading, readable_by_orbax, upload_checkpoint
 from vidjax.errors import StorageError, UserError, listing
+from vidjax.model.blueprint import Weights
 from vidjax.storage import (
     BucketPath,
     Path,

@@ -15,7 +15,7 @@ from vidjax.cli import options
 from vidjax.errors import listing
 
 if TYPE_CHECKING:
-    from vidjax.data.checking import Report
+    from vidjax.workflows.check import Report
 
 _MAX_NOTES = 10
 
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from vidjax.config import to_call
-    from vidjax.data.checking import check
     from vidjax.data.sources import open_dataset
+    from vidjax.workflows.check import check
 
     inputs = to_call(options.read_config(arguments).inputs).build()
     dataset = open_dataset(

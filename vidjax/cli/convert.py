@@ -23,6 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from vidjax.training.conversion import convert
+    from vidjax.workflows.convert import convert
 
     convert(options.read_config(arguments), arguments.source, arguments.output, arguments.classes)

@@ -35,8 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
     options.join_hosts(arguments)
 
     from vidjax.console import progress_bar
-    from vidjax.training.evaluation import check_results_folder
-    from vidjax.training.hosts import is_lead_host
+    from vidjax.evaluation.results import check_results_folder
+    from vidjax.parallel.hosts import is_lead_host
 
     data = options.read_data(arguments)
     inputs = [path for path in (data.location, data.classes) if path]

@@ -10,9 +10,9 @@ from vidjax.errors import UserError
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-    from vidjax.data.location import Data
+    from vidjax.data.sources.location import Data
     from vidjax.data.workers import Workers
-    from vidjax.inference import Model
+    from vidjax.inference.model import Model
 
 _OVERRIDE = "--config."
 
@@ -112,7 +112,7 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_data(arguments: argparse.Namespace) -> "Data":
-    from vidjax.data.location import Data
+    from vidjax.data.sources.location import Data
 
     given = {
         name.removeprefix("data_"): value
@@ -141,7 +141,7 @@ def add_model(parser: argparse.ArgumentParser, *, to_run: bool = True) -> None:
 
 
 def read_model(arguments: argparse.Namespace) -> "Model":
-    from vidjax.inference import load
+    from vidjax.inference.model import load
 
     return load(
         arguments.model,
@@ -205,7 +205,7 @@ def join_hosts(arguments: argparse.Namespace) -> None:
     explicit = (arguments.coordinator, arguments.num_processes, arguments.process_id)
     is_alone = explicit in ((None, None, None), (None, 1, None))
     if arguments.detect_cluster or not is_alone:
-        from vidjax.training.hosts import join
+        from vidjax.parallel.hosts import join
 
         join(*explicit, detect=arguments.detect_cluster)
         arguments.has_other_hosts = True

@@ -94,8 +94,8 @@ def _judge_by_estimate(planner: "Planner") -> int:
 
 
 def _judge_by_compiler(planner: "Planner") -> int:
-    from vidjax.training.compiling import compiled_memory, compiled_remedy
-    from vidjax.training.scoring import validation_advice
+    from vidjax.evaluation.scoring import validation_advice
+    from vidjax.workflows.compiling import compiled_memory, compiled_remedy
 
     sys.stdout.flush()  # Compiling takes a minute or so.
     step = compiled_memory(planner, planner.layout, "train step")

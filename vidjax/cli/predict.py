@@ -20,7 +20,7 @@ from vidjax.cli import options
 from vidjax.errors import MediaError
 
 if TYPE_CHECKING:
-    from vidjax.inference import Model
+    from vidjax.inference.model import Model
     from vidjax.tasks import Prediction
 
 
@@ -84,8 +84,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _write_pictures(model: "Model", result: "Prediction", arguments: argparse.Namespace) -> dict[str, str]:
-    from vidjax import pictures
-    from vidjax.mask_images import mask_and_overlay
+    from vidjax.inference import drawing
+    from vidjax.inference.mask_images import mask_and_overlay
     from vidjax.tasks import MaskPrediction
 
     drawn = {"focus": model.draw_focus(result)} if arguments.draw else {}
@@ -95,4 +95,4 @@ def _write_pictures(model: "Model", result: "Prediction", arguments: argparse.Na
             # A frame's files are named by its number, so that they sort in the video's order.
             name = f"{PurePosixPath(result.path).stem}_{result.frame:06}.png"
             result = dataclasses.replace(result, path=name, start=None)
-    return pictures.save_beside_each_other(drawn, arguments.output, result)
+    return drawing.save_beside_each_other(drawn, arguments.output, result)

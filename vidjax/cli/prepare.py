@@ -22,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vidjax.data.preparing import Settings, prepare
     from vidjax.data.sources import open_dataset
     from vidjax.storage import (
         as_path,
     )
+    from vidjax.workflows.prepare import Settings, prepare
 
     given = {name: getattr(arguments, name) for name in ("short_side", "quality", "fps")}
     settings = Settings(**{name: value for name, value in given.items() if value is not None})

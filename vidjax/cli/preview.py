@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from vidjax.training.preview import preview
+    from vidjax.workflows.preview import preview
 
     preview(
         options.read_config(arguments),

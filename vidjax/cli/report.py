@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from vidjax.inference import load
-    from vidjax.report.findings import Findings
+    from vidjax.evaluation.findings import Findings
+    from vidjax.inference.model import load
     from vidjax.report.page import find_runs, render
     from vidjax.storage import as_path
     from vidjax.storage.outputs import check_output, write_output

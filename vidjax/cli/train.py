@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _train(arguments: argparse.Namespace) -> int:
-    from vidjax.training import launchers
+    from vidjax.parallel import launchers
 
     options.join_hosts(arguments)
     if not arguments.detect_cluster and arguments.num_processes is None:
@@ -55,7 +55,7 @@ def _train(arguments: argparse.Namespace) -> int:
 
     from vidjax.training.loop import train
     from vidjax.training.stopping import Stopped
-    from vidjax.training.sweeps import train_sweep
+    from vidjax.workflows.sweeps import train_sweep
 
     try:
         if arguments.sweep:

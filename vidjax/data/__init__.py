@@ -3,17 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from vidjax.data.arrays import from_arrays
-from vidjax.data.clips import VideoClips
-from vidjax.data.clips_with_sound import ClipsWithSound
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
-from vidjax.data.images import Images
-from vidjax.data.images_with_masks import ImagesWithMasks
-from vidjax.data.inputs import Inputs
-from vidjax.data.location import Data
-from vidjax.data.point_clouds import PointClouds
-from vidjax.data.waveforms import Waveforms
+from vidjax.data.inputs.base import Inputs
+from vidjax.data.inputs.clips import VideoClips
+from vidjax.data.inputs.clips_with_sound import ClipsWithSound
+from vidjax.data.inputs.images import Images
+from vidjax.data.inputs.images_with_masks import ImagesWithMasks
+from vidjax.data.inputs.point_clouds import PointClouds
+from vidjax.data.inputs.waveforms import Waveforms
+from vidjax.data.sources.arrays import from_arrays
+from vidjax.data.sources.location import Data
 from vidjax.errors import MediaError
 
 if TYPE_CHECKING:

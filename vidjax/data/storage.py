@@ -91,7 +91,7 @@ class Storage:
 
     def points(self, path: str) -> np.ndarray:
         """float32 [M, 3]."""
-        from vidjax.data.point_files import read_points
+        from vidjax.data.media.point_files import read_points
 
         with naming(path):
             return read_points(path)
@@ -154,8 +154,8 @@ class FrameFolder(Storage):
     count: int | None = None
 
     def footage(self, path: str, fps: float) -> Footage:
-        from vidjax.data.frame_folders import folder_identity, load_frame_names
-        from vidjax.data.frames import Excerpt, Frames
+        from vidjax.data.media.frame_folders import folder_identity, load_frame_names
+        from vidjax.data.media.frames import Excerpt, Frames
 
         folder = as_path(path)
         identity = folder_identity(path)
@@ -179,7 +179,7 @@ class FrameFolder(Storage):
 
     def files(self, path: str) -> list[Path]:
         """As the folder is now: this lists it."""
-        from vidjax.data.frame_folders import list_frames
+        from vidjax.data.media.frame_folders import list_frames
 
         folder = as_path(path)
         names = list_frames(path)

@@ -1,6 +1,5 @@
 """Decodes in parallel: in threads on a small machine, and in worker processes on a large one."""
 
-import os
 import queue
 import threading
 from collections import deque
@@ -9,8 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from vidjax.data.examples import Example
-from vidjax.data.worker_process import WorkerDied, WorkerProcess
 from vidjax.errors import MediaError
+from vidjax.parallel.cores import num_cores
+from vidjax.parallel.worker_process import WorkerDied, WorkerProcess
 
 Result = TypeVar("Result")
 
@@ -18,11 +18,6 @@ Result = TypeVar("Result")
 MAX_THREADS = 4
 # A request to a bucket takes several times as long as decoding the clip that it brings.
 _REQUESTS_PER_WORKER = 6
-
-
-def num_cores() -> int:
-    """The cores that this process may use, which under a scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Workers:

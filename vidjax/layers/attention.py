@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from vidjax.layers import attention_kernels as kernels
 from vidjax.layers.batch_axis import per_shard
-from vidjax.layers.blockwise_attention import blockwise
+from vidjax.layers.kernels import attention as kernels
+from vidjax.layers.kernels.blockwise_attention import blockwise
+from vidjax.layers.kernels.platforms import by_platform
 from vidjax.layers.noise import NO_NOISE, Noise
-from vidjax.layers.platforms import by_platform
 
 # Fused kernels work on tiles of 128 tokens; shorter sequences would be mostly padding.
 MIN_FUSED_LENGTH = 128

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.layers.batch_axis import per_shard
-from vidjax.layers.platforms import by_platform
+from vidjax.layers.kernels.platforms import by_platform
+from vidjax.layers.kernels.winograd import winograd
 from vidjax.layers.products import precision_of, project
-from vidjax.layers.winograd import winograd
 
 Triple = tuple[int, int, int]  # (time, height, width)
 # "same" is TensorFlow's, with the smaller half first. "symmetric" is PyTorch's k // 2 on both sides.

@@ -6,7 +6,7 @@ import einops
 import jax
 import jax.numpy as jnp
 
-from vidjax.layers.platforms import by_platform
+from vidjax.layers.kernels.platforms import by_platform
 
 # Below this many channels on either side, XLA's own transposed product is the faster one on a CPU.
 _MIN_TRANSPOSED_WIDTH = 128

@@ -1,1 +1,1 @@
-"""Results for people: a run's findings, and the HTML page that compares runs."""
+"""The HTML page that shows and compares runs."""

@@ -11,8 +11,8 @@ import jinja2
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError
+from vidjax.evaluation.findings import Findings
 from vidjax.report.charts import curves, run_colour
-from vidjax.report.findings import Findings
 from vidjax.report.spread import metric_name, spreads
 from vidjax.storage import absolute
 

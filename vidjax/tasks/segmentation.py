@@ -13,7 +13,7 @@ from flax import nnx
 from PIL import Image
 
 from vidjax.data.examples import Example
-from vidjax.data.images_with_masks import image_size
+from vidjax.data.inputs.images_with_masks import image_size
 from vidjax.data.masks import IGNORED, Masked
 from vidjax.data.sampling import Size
 from vidjax.errors import UserError, check_rates, suggest

@@ -1,1 +1,1 @@
-"""One sharded loop for every model and task. Only `loop` needs TensorFlow, and only `experiment` a config."""
+"""One sharded loop for every model and task."""

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from vidjax.blueprint import Weights
-from vidjax.layers.platforms import portable
-from vidjax.training.sharding import num_bytes
+from vidjax.layers.kernels.platforms import portable
+from vidjax.model.blueprint import Weights
+from vidjax.parallel.sharding import num_bytes
 from vidjax.training.step import Batch, Learner
 
 

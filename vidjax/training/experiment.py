@@ -9,17 +9,17 @@ from typing import Annotated
 from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from vidjax.blueprint import Weights
-from vidjax.calls import Call
-from vidjax.checkpoints.description import Description
-from vidjax.checkpoints.pretrained import Pretrained
 from vidjax.config import flatten, to_call
+from vidjax.converting.pretrained import Pretrained
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
+from vidjax.data.loading.stream import Order
 from vidjax.data.splits.history import NO_HISTORY, History
-from vidjax.data.stream import Order
 from vidjax.errors import UserError
 from vidjax.hardware import Precision, compute_dtype
+from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
+from vidjax.model.description import Description
 from vidjax.tasks import Task
 from vidjax.training.class_balance import ClassWeights
 from vidjax.training.roster import Roster

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 import jax.numpy as jnp
 
-from vidjax.blueprint import Blueprint, Weights
 from vidjax.errors import UserError, suggest
 from vidjax.layers.stack import is_stacked
+from vidjax.model.blueprint import Blueprint, Weights
 
 
 class Freezing:

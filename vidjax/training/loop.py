@@ -13,24 +13,26 @@ from ml_collections import ConfigDict
 
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.checkpoints.store import CheckpointStore, best_step
-from vidjax.data.location import DataLike
-from vidjax.data.pipeline import Batch, training_batches
-from vidjax.data.stream import BrokenFiles
+from vidjax.data.loading.pipeline import Batch, training_batches
+from vidjax.data.loading.stream import BrokenFiles
+from vidjax.data.sources.location import DataLike
 from vidjax.data.workers import Workers
 from vidjax.errors import UserError
+from vidjax.evaluation.findings import Findings
+from vidjax.evaluation.results import evaluate
+from vidjax.evaluation.scoring import Scorer, validation_advice
 from vidjax.hardware import peak_flops
-from vidjax.report.findings import Findings
+from vidjax.parallel import sharding
+from vidjax.parallel.hosts import is_lead_host
+from vidjax.parallel.out_of_memory import explaining_exhaustion
 from vidjax.storage import PathLike, exclusively
-from vidjax.training import costs, sharding
-from vidjax.training.device_memory import explaining_exhaustion, training_advice
-from vidjax.training.evaluation import evaluate
+from vidjax.training import costs
 from vidjax.training.experiment import Experiment
-from vidjax.training.hosts import is_lead_host
+from vidjax.training.job import Job, prepare
+from vidjax.training.memory_advice import training_advice
 from vidjax.training.monitor import Monitor
-from vidjax.training.preparation import Job, prepare
 from vidjax.training.profiling import Profiler
 from vidjax.training.roster import name_key
-from vidjax.training.scoring import Scorer, validation_advice
 from vidjax.training.step import Metrics, TrainState
 from vidjax.training.stopping import Stopped, StopRequests
 

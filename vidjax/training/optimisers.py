@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 import jax
 import optax
 
-from vidjax.blueprint import Weights
 from vidjax.layers.stack import is_stacked
+from vidjax.model.blueprint import Weights
 
 KERNELS = ("*/kernel",)
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from vidjax.checkpoints.description import Description
 from vidjax.hardware import Accelerator
 from vidjax.layers.stack import is_stacked
-from vidjax.training import costs, sharding
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
+from vidjax.training import costs
 from vidjax.training.experiment import Experiment
 
 # JAX claims three quarters of a GPU by default. On any device, the compiler needs room beyond the estimate.

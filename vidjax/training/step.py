@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from vidjax.blueprint import Blueprint, Weights, weights_of
-from vidjax.data.inputs import Inputs
+from vidjax.data.inputs.base import Inputs
 from vidjax.hardware import matmul_precision
 from vidjax.layers import constrain_batch
+from vidjax.model.blueprint import Blueprint, Weights, weights_of
+from vidjax.parallel import sharding
 from vidjax.tasks import Task
-from vidjax.training import sharding
 from vidjax.training.freezing import Freezing
 
 Batch = dict[str, Any]

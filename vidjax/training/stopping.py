@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vidjax.training import early_exit, hosts, sharding
+from vidjax.parallel import hosts, sharding
+from vidjax.training import early_exit
 
 
 class Stopped(KeyboardInterrupt):

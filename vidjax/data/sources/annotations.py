@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from vidjax.data.dataset import Dataset
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS, UNSPLIT, split_in, split_name, without_split
 from vidjax.data.sources import native
 from vidjax.data.sources.class_tables import read_class_table
 from vidjax.data.sources.columns import count_known, id_column, path_column
 from vidjax.data.sources.frame_segments import with_times
 from vidjax.data.sources.listings import list_rows
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.table_rows import check_ids, table_rows
@@ -108,6 +108,7 @@ def read_annotations(files: Sequence[Path], data: Data, kind: Kind | None) -> Da
         )
     table = class_table(data) or next((table for _, table in read if table), None)
     dataset = assemble(files[0], rows, table, data.label_offset, missing)
+    dataset = dataclasses.replace(dataset, loses_files=any(each.loses_files for each in media.values()))
     splits = {split: with_times(examples) for split, examples in dataset.splits.items()}
     return dataclasses.replace(dataset, splits=splits, has_own_folds=_has_official_folds(files[0]))
 

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from vidjax.data.location import Data
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.segment_columns import SegmentColumns, find_segment_columns, is_segment_column
 from vidjax.data.sources.tables import Record, Table, column_name
 from vidjax.errors import UserError, suggest

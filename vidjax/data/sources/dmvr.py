@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
-from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, split_in, without_split
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.tfrecords import Record, index_records, is_tfrecord, protos
 from vidjax.data.sources.walking import names_in
@@ -36,13 +36,13 @@ _SAMPLE_RATE = 48_000  # What DMVR's writer resamples to. It does not record tha
 @dataclasses.dataclass(frozen=True, slots=True)
 class DmvrRecord(Record):
     def footage(self, path: str, fps: float) -> Footage:
-        from vidjax.data.frames import Frames
+        from vidjax.data.media.frames import Frames
 
         frames = self._sequence(path).feature_lists.feature_list[_FRAMES].feature
         return Frames(path, len(frames), lambda index: b"".join(frames[index].bytes_list.value), fps)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
-        from vidjax.data.frames import cut_sound
+        from vidjax.data.media.frames import cut_sound
 
         sequence = self._sequence(path)
         pieces = [piece.float_list.value for piece in sequence.feature_lists.feature_list[_SOUND].feature]

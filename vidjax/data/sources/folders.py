@@ -7,9 +7,9 @@ from typing import NamedTuple
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import ANY_SUFFIX, READABLE, SUFFIXES, Kind, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, folder_split, is_generic
 from vidjax.data.sources.flow_folders import flow_folders, outside
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.masked_folders import is_in_mask_folder
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.split_folders import has_splits_in_classes, split_folders

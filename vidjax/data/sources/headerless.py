@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import Kind
-from vidjax.data.location import Data
 from vidjax.data.names import folder_split, split_in
 from vidjax.data.sources.class_tables import read_class_table
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.text import Line, is_comment, numbered_lines

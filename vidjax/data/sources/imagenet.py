@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import SUFFIXES, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import split_in
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.text import numbered_lines
 from vidjax.data.sources.walking import join, names_in, walk

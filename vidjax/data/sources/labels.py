@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from vidjax.data.location import Data
 from vidjax.data.sources.cells import EMPTY, NUMBER, plain_spaces, whole_number
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import class_table
 from vidjax.errors import UserError
 

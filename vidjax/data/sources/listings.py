@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from vidjax.data.examples import MEDIA_FILE, Example
 from vidjax.data.kinds import ANY_SUFFIX, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import SPLIT_SPELLINGS
 from vidjax.data.sources.cells import NUMBER, whole_number
 from vidjax.data.sources.labels import read_labels
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row
 from vidjax.data.sources.tables import MAX_TITLE_ROWS, split_rows
 from vidjax.data.sources.text import Line, NotAnnotationsError, is_comment, numbered_lines, read_text

@@ -11,10 +11,10 @@ import numpy as np
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import SUFFIXES, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.masks import IGNORED, MAX_STRAY_FRACTION, Masked, read_mask
 from vidjax.data.names import UNSPLIT, folder_split
 from vidjax.data.sources.class_tables import numbered_rows, read_class_table
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.walking import Parts, join, names_in, walk
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError, listing

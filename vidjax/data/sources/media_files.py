@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vidjax.data.kinds import ANY_SUFFIX, READABLE, SUFFIXES, Kind, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import folder_split
 from vidjax.data.sources.flow_folders import flow_folders, outside
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.walking import Parts, join, walk
 from vidjax.errors import UserError
 from vidjax.storage import (

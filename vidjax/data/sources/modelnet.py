@@ -10,9 +10,9 @@ import numpy as np
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import Kind, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, digest, split_in
 from vidjax.data.sources.class_tables import read_class_table
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.text import numbered_lines
 from vidjax.data.sources.walking import join, names_in

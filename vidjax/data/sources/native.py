@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from vidjax.data.examples import Example
-from vidjax.data.location import Data
 from vidjax.data.sources.class_tables import numbered_rows, read_class_table
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.media_files import MediaFiles
 from vidjax.data.sources.rows import ClassTable, Row
 from vidjax.data.sources.tables import Record, Table, parse_span, parse_split

@@ -7,9 +7,9 @@ import re
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
-from vidjax.data.location import Data, DataLike
 from vidjax.data.sources import annotations, dmvr, masked_folders, modelnet, prepared, public, tfds
 from vidjax.data.sources.folders import read_folders
+from vidjax.data.sources.location import Data, DataLike
 from vidjax.errors import UserError
 from vidjax.storage import (
     as_path,

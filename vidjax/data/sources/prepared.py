@@ -47,7 +47,7 @@ def is_prepared(path: Path) -> bool:
 
 
 def read_prepared(folder: Path) -> Dataset:
-    from vidjax.data.packed import Packed
+    from vidjax.data.sources.packed import Packed
 
     if not (folder / RECORD_FILE).exists():
         raise UserError(

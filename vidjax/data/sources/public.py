@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 from vidjax.data.dataset import Dataset
 from vidjax.data.kinds import ANY_SUFFIX, Kind, suffix_of
-from vidjax.data.location import Data
 from vidjax.data.names import split_in
 from vidjax.data.sources import annotations, headerless, imagenet, native
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.walking import names_in
 from vidjax.errors import UserError
 from vidjax.storage import Path, read_range

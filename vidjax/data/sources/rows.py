@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
-from vidjax.data.location import Data
 from vidjax.data.names import UNSPLIT, natural_order
 from vidjax.data.sources.cells import whole_number
 from vidjax.data.sources.class_tables import read_class_table
+from vidjax.data.sources.location import Data
 from vidjax.errors import UserError, listing, suggest
 from vidjax.storage import as_path
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vidjax.data.location import TimeUnit
 from vidjax.data.sources.cells import EMPTY, check_span, parse_frame, parse_seconds
 from vidjax.data.sources.frame_segments import FrameRange
+from vidjax.data.sources.location import TimeUnit
 from vidjax.data.sources.tables import Record, Table
 from vidjax.errors import UserError
 

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from vidjax.data.examples import MEDIA_FILE, Example
-from vidjax.data.location import Data
 from vidjax.data.sources.cells import EMPTY, parse_split, single_value, whole_number
 from vidjax.data.sources.columns import Columns, find_columns
 from vidjax.data.sources.frame_segments import storage_for
 from vidjax.data.sources.labels import Labels, read_labels
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row
 from vidjax.data.sources.tables import MAX_TITLE_ROWS, Record, Table
 from vidjax.data.sources.text import NotAnnotationsError

@@ -15,8 +15,8 @@ import numpy as np
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.kinds import READABLE, Kind
-from vidjax.data.location import Data
 from vidjax.data.names import split_name
+from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row, assemble, class_table
 from vidjax.data.sources.tfrecords import Record, index_records, protos
 from vidjax.data.storage import Footage
@@ -41,14 +41,14 @@ class TfdsRecord(Record):
     sample_rate: int | None = None
 
     def footage(self, path: str, fps: float) -> Footage:
-        from vidjax.data.frames import Frames
+        from vidjax.data.media.frames import Frames
 
         frames = self._feature(path).bytes_list.value
         return Frames(path, len(frames), frames.__getitem__, fps)
 
     def audio(self, path: str, sample_rate: int, start: float, duration: float | None) -> np.ndarray:
-        from vidjax.data.frames import cut_sound
         from vidjax.data.media import read_audio
+        from vidjax.data.media.frames import cut_sound
 
         if not self.channels:
             raise MediaError(f"{path}: no audio track")
@@ -86,7 +86,7 @@ def is_builder_directory(path: Path) -> bool:
 
 
 def read_tfds(data: Data, kind: Kind | None) -> Dataset:
-    from vidjax.data.pipeline import import_tensorflow
+    from vidjax.data.tensorflow_import import import_tensorflow
 
     os.environ.setdefault("NO_GCE_CHECK", "true")
     import_tensorflow()

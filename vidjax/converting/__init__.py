@@ -1,0 +1,1 @@
+"""The one way from any checkpoint to a model's weights."""

@@ -1,0 +1,1 @@
+"""From examples to batches: their order, the training stream and tf.data."""

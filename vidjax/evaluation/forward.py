@@ -1,0 +1,23 @@
+"""The jitted forward pass of evaluation and prediction."""
+
+import jax
+import jax.numpy as jnp
+
+from vidjax.hardware import matmul_precision
+from vidjax.model.blueprint import Weights
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
+
+
+def jit_forward(
+    description: Description, mesh: jax.sharding.Mesh, dtype: jax.typing.DTypeLike, features: bool = False
+) -> jax.stages.Wrapped:
+    """Maps weights and a batch, as the host loads it, to the task's outputs or the backbone's features."""
+
+    def forward(weights: Weights, batch: jax.Array) -> jax.Array:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), matmul_precision(dtype):
+            model, inputs = description.blueprint.assemble(weights, compute_dtype=dtype), description.inputs
+            batch = inputs.normalise(inputs.to_float(batch), dtype)
+            return (model.backbone if features else model)(batch).astype(jnp.float32)
+
+    return jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))

@@ -1,0 +1,184 @@
+"""Scores each example of a split exactly once, on any number of hosts."""
+
+import csv
+import dataclasses
+import io
+import json
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vidjax.data.examples import Example
+from vidjax.errors import MediaError, UserError
+from vidjax.evaluation.scoring import Scorer
+from vidjax.model.blueprint import Weights
+from vidjax.parallel.hosts import gather_json, gather_rows
+from vidjax.storage import PathLike, as_path
+from vidjax.storage.outputs import check_output, write_output
+from vidjax.tasks import Task
+
+_METRICS_FILE, _PREDICTIONS_FILE = "metrics.json", "predictions.csv"
+# The hosts exchange their outputs in parts, since an exchange holds several copies of what it carries.
+_MAX_EXCHANGES, _MIN_EXCHANGED_ROWS = 32, 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """Attributes:
+    outputs: [N, K], with one row for each of `examples`.
+    skipped: a message for each missing or broken file.
+    skipping_is_normal: whether that is expected of this dataset, as of one that is fetched from YouTube.
+    """
+
+    task: Task
+    examples: list[Example]
+    outputs: np.ndarray
+    skipped: list[str]
+    metrics: dict[str, Any]
+    skipping_is_normal: bool = False
+
+    def class_scores(self) -> dict[str, float]:
+        """The main metric for each class that the split has."""
+        return self.task.class_scores(self.outputs, _targets(self.task, self.examples))
+
+    def write(self, folder: PathLike, inputs: Sequence[PathLike] = ()) -> None:
+        """Writes predictions.csv and metrics.json, or neither. `inputs` are never replaced."""
+        check_results_folder(folder, inputs)
+        contents = {
+            _PREDICTIONS_FILE: self._predictions_table(),
+            _METRICS_FILE: json.dumps({**self.metrics, "skipped": self.skipped}, indent=1) + "\n",
+        }
+        for name, content in contents.items():
+            write_output(as_path(folder) / name, content, command="evaluate", inputs=inputs)
+
+    def _predictions_table(self) -> str:
+        has_segments = any(example.is_segment for example in self.examples)
+        span_columns = ["start", "end"] if has_segments else []
+        lines = [_csv_line(["path", "label", "prediction", "score", *span_columns])]
+        for example, outputs in zip(self.examples, self.outputs, strict=True):
+            label, prediction, score = self.task.judge(example, outputs)
+            names = [_as_text(name) for name in (example.path, label, prediction)]
+            span = [example.start, example.end] if has_segments else []
+            lines.append(_csv_line([*names, f"{score:.7g}", *span]))
+        return "".join(lines)
+
+
+def check_results_folder(folder: PathLike, inputs: Sequence[PathLike] = ()) -> None:
+    """Raises if `Evaluation.write` would refuse to write there."""
+    for name in (_PREDICTIONS_FILE, _METRICS_FILE):
+        check_output(as_path(folder) / name, command="evaluate", inputs=inputs)
+
+
+def wilson_interval(fraction: float, count: int) -> list[float]:
+    """The 95% interval of a fraction of `count` independent trials. It is sound at 0 and 1 too."""
+    z_squared = statistics.NormalDist().inv_cdf(0.975) ** 2
+    centre = (count * fraction + z_squared / 2) / (count + z_squared)
+    radius = math.sqrt(z_squared * (count * fraction * (1 - fraction) + z_squared / 4)) / (count + z_squared)
+    # Rounding must not leave the fraction outside its own interval.
+    return [max(0.0, min(fraction, centre - radius)), min(1.0, max(fraction, centre + radius))]
+
+
+def check_labels(task: Task, examples: Sequence[Example]) -> None:
+    """Raises for the first label that the task cannot encode, before any time is spent."""
+    for example in {example.labels: example for example in reversed(examples)}.values():
+        task.target(example)
+
+
+def evaluate(
+    scorer: Scorer,
+    weights: Weights,
+    task: Task,
+    examples: Sequence[Example],
+    *,
+    references: Sequence[Example] = (),
+    each_batch: Callable[[], None] = lambda: None,
+    each_example: Callable[[], None] = lambda: None,
+) -> Evaluation:
+    """A broken file is never replaced: it is left out of the metrics, and counted beside them.
+
+    `references` are training examples, for a task that scores by comparing with some of them.
+    """
+    if task.num_references and references:
+        spread = np.random.default_rng(0).permutation(len(references))[: task.num_references]
+        known = [references[index] for index in sorted(spread)]
+        known, outputs, _ = _collect(scorer, weights, task, known, each_batch, lambda: None)
+        task = task.with_references(outputs, _targets(task, known))
+    check_labels(task, examples)
+    scored, outputs, skipped = _collect(scorer, weights, task, examples, each_batch, each_example)
+    metrics: dict[str, Any] = dict(task.metrics(outputs, _targets(task, scored)))
+    if "top1" in metrics:
+        metrics["top1_interval"] = wilson_interval(metrics["top1"], len(scored))
+    metrics |= {"num_examples": len(scored), "num_skipped": len(skipped)}
+    return Evaluation(task, scored, outputs, skipped, metrics)
+
+
+def _collect(
+    scorer: Scorer,
+    weights: Weights,
+    task: Task,
+    examples: Sequence[Example],
+    each_batch: Callable[[], None],
+    each_example: Callable[[], None],
+) -> tuple[list[Example], np.ndarray, list[str]]:
+    """From all hosts: the examples that could be read, a row for each, and a message for each other."""
+    outputs = np.empty((len(examples), 0), np.float32)  # The first row tells the width.
+    is_local = np.zeros(len(examples), bool)
+    local_failures = []
+    for index, result in scorer(weights, examples, each_batch):
+        try:
+            if isinstance(result, MediaError):
+                raise result
+            row = task.summarise(examples[index], task.merge_views(result))
+        except MediaError as error:
+            local_failures.append((index, str(error)))
+        else:
+            if not outputs.size:
+                outputs = np.empty((len(examples), row.size), np.float32)
+            outputs[index] = row.ravel()
+            is_local[index] = True
+        each_example()
+    failures = dict(sorted(item for host in gather_json(local_failures) for item in host))
+    skipped = list(failures.values())
+    if len(skipped) == len(examples):
+        raise UserError("None of the files could be read:\n  " + "\n  ".join(skipped[:10]))
+    scored = [index for index in range(len(examples)) if index not in failures]
+    return [examples[index] for index in scored], _gather_outputs(outputs, is_local, scored), skipped
+
+
+def _gather_outputs(outputs: np.ndarray, is_local: np.ndarray, scored: Sequence[int]) -> np.ndarray:
+    """Fills in the other hosts' rows, and closes the gaps that skipped examples left. It works in place."""
+    size = max(_MIN_EXCHANGED_ROWS, math.ceil(len(scored) / _MAX_EXCHANGES))
+    for start in range(0, len(scored), size):
+        indices = scored[start : start + size]
+        _, rows = gather_rows({index: outputs[index] for index in indices if is_local[index]})
+        if not np.isfinite(rows).all():
+            raise UserError(
+                "The model's outputs are not finite, so it cannot be scored. Its training has diverged."
+            )
+        if not outputs.size:  # This host has scored nothing.
+            outputs = np.empty((len(scored), rows.shape[1]), np.float32)
+        outputs[start : start + len(rows)] = rows
+    return outputs[: len(scored)]
+
+
+def _targets(task: Task, examples: Sequence[Example]) -> np.ndarray:
+    first = task.target(examples[0])
+    targets = np.empty((len(examples), *first.shape), first.dtype)
+    for index, example in enumerate(examples):
+        targets[index] = task.target(example)
+    return targets
+
+
+def _csv_line(cells: Sequence[object]) -> str:
+    line = io.StringIO()
+    # The writer quotes a carriage return or a line feed only if its own line ending holds that character.
+    csv.writer(line, lineterminator="\r\n").writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _as_text(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,0 +1,154 @@
+"""Runs a model over every view of many examples: the engine of validation, `evaluate` and `predict`."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from vidjax.data.examples import Example
+from vidjax.data.inputs.base import Inputs
+from vidjax.data.workers import Workers
+from vidjax.errors import MediaError
+from vidjax.evaluation.forward import jit_forward
+from vidjax.model.blueprint import Weights
+from vidjax.model.description import Description
+from vidjax.parallel import sharding
+from vidjax.parallel.hosts import on_any_host
+from vidjax.parallel.out_of_memory import explaining_exhaustion
+
+# Input values in one device's batch: one 32x224x224 clip on a CPU, and 16 on an accelerator.
+_CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 7_000_000, 80_000_000
+
+
+class Scorer:
+    """Views flow through batches of one fixed size, so it compiles once, and device memory is constant.
+
+    Args:
+        features: gives the backbone's pooled features instead of the task's outputs.
+        batch_size: views in a global batch, rounded up to a multiple of the device count.
+        memory_advice: what to say if a device runs out of memory, in place of advice on `--batch-size`.
+    """
+
+    def __init__(
+        self,
+        description: Description,
+        mesh: jax.sharding.Mesh,
+        dtype: jax.typing.DTypeLike,
+        *,
+        workers: Workers,
+        features: bool = False,
+        batch_size: int | None = None,
+        memory_advice: str | None = None,
+    ):
+        self._inputs, self._mesh = description.inputs, mesh
+        self._workers, self._gives_features = workers, features
+        per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
+        self._host_batch_size = per_device * len(mesh.local_devices)
+        self._forward = jit_forward(description, mesh, dtype, features)
+        self._memory_advice = memory_advice or _batch_size_advice(per_device, mesh.size, dtype)
+
+    def __call__(
+        self, weights: Weights, examples: Sequence[Example], each_batch: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[int, np.ndarray | MediaError]]:
+        """Yields (index, outputs [views, K] or the reason for none) for this host's share, in order.
+
+        Every host must pass the same examples and read to the end, since they run each batch together.
+        """
+        indices = range(jax.process_index(), len(examples), jax.process_count())
+        loaded: deque[tuple[int, list[int] | MediaError]] = deque()  # With each view's distinct twin.
+
+        def all_views() -> Iterator[np.ndarray]:
+            results = self._workers.map(self._inputs.views, [examples[index] for index in indices])
+            for index, result in zip(indices, results, strict=True):
+                distinct, twins = ([], result) if isinstance(result, MediaError) else _distinct(result)
+                loaded.append((index, twins))
+                yield from distinct
+
+        def failures() -> Iterator[tuple[int, Any]]:
+            while loaded and isinstance(loaded[0][1], MediaError):
+                yield loaded.popleft()
+
+        rows = self._run(weights, all_views(), each_batch)
+        with explaining_exhaustion(lambda: self._memory_advice):
+            for first in rows:
+                yield from failures()
+                index, twins = loaded.popleft()
+                assert isinstance(twins, list)
+                outputs = np.stack([first, *itertools.islice(rows, max(twins))])[twins]
+                yield (
+                    index,
+                    outputs if self._gives_features else self._inputs.join_views(examples[index], outputs),
+                )
+        yield from failures()
+
+    def _run(
+        self, weights: Weights, views: Iterator[np.ndarray], each_batch: Callable[[], None]
+    ) -> Iterator[np.ndarray]:
+        """Yields one row of outputs for each view. A batch is read back only once the next is under way."""
+        running: deque[tuple[jax.Array, int]] = deque()
+        # A host that runs out of views feeds blanks until all have.
+        while on_any_host(bool(rows := list(itertools.islice(views, self._host_batch_size)))):
+            each_batch()
+            batch: np.ndarray = np.zeros(
+                (self._host_batch_size, *self._inputs.host_shape), self._inputs.host_dtype
+            )
+            if rows:
+                np.stack(rows, out=batch[: len(rows)])
+            running.append((self._forward(weights, sharding.to_global(batch, self._mesh)), len(rows)))
+            if len(running) > 1:
+                outputs, num_rows = running.popleft()
+                yield from sharding.to_host_rows(outputs)[:num_rows]
+        for outputs, num_rows in running:
+            yield from sharding.to_host_rows(outputs)[:num_rows]
+
+    def _default_batch_size(self) -> int:
+        """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""
+        values, num_views = math.prod(self._inputs.host_shape), self._inputs.num_views
+        if jax.default_backend() != "cpu":
+            return views_per_accelerator(self._inputs)
+        fitting = range(1, max(1, _CPU_BATCH_VALUES // values) + 1)
+        return max(size for size in fitting[:num_views] if num_views % size == 0)
+
+
+def views_per_accelerator(inputs: Inputs) -> int:
+    """In a batch of the default size."""
+    return min(max(1, _ACCELERATOR_BATCH_VALUES // math.prod(inputs.host_shape)), 64)
+
+
+def validation_advice(num_devices: int) -> str:
+    """For a run whose validation does not fit beside its training state."""
+    return (
+        "Train with --config.eval_every=0, which a run can change when it resumes, and score it with "
+        f"`vidjax evaluate --batch-size {num_devices}`."
+    )
+
+
+def _batch_size_advice(per_device: int, num_devices: int, dtype: jax.typing.DTypeLike) -> str:
+    if per_device > 1:
+        return (
+            f"A batch had {per_device * num_devices} views. --batch-size {num_devices} takes the least "
+            "memory, and gives the same results."
+        )
+    if np.dtype(dtype) == np.float32:
+        return "Even one view at a time is too much in float32: use --precision bfloat16, or a larger device."
+    return "Even one view at a time is too much: use a device with more memory."
+
+
+def _distinct(views: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
+    """The different views, and which of them each view is. A short or square video repeats its views."""
+    distinct: list[np.ndarray] = []
+    twins = []
+    for view in views:
+        # A glance at a few values tells most pairs apart.
+        alike = (
+            number
+            for number, other in enumerate(distinct)
+            if np.array_equal(view.ravel()[::1009], other.ravel()[::1009]) and np.array_equal(view, other)
+        )
+        twins.append(next(alike, len(distinct)))
+        distinct += [view] * (twins[-1] == len(distinct))
+    return distinct, twins

@@ -1,0 +1,1 @@
+"""The loaded model: predictions, features, drawings and export."""

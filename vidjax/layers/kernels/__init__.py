@@ -1,0 +1,1 @@
+"""Every implementation that is chosen by platform."""

@@ -1,0 +1,75 @@
+"""Everything about a model but its weights."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from flax import nnx
+
+from vidjax.data.inputs.base import Inputs
+from vidjax.data.splits.history import NO_HISTORY, History
+from vidjax.model.blueprint import Blueprint
+from vidjax.model.calls import Call
+from vidjax.model.progress import Progress
+from vidjax.tasks import Task
+
+
+class Features(nnx.Module):
+    """A backbone with no head."""
+
+    def __init__(self, backbone: Any):
+        self.backbone = backbone
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """Attributes:
+    task_call: None for a model with no head.
+    history: the recordings that it was trained on.
+    progress: the checkpoint that its weights are from, if they come from one of our runs.
+    """
+
+    inputs_call: Call
+    backbone_call: Call
+    task_call: Call | None
+    class_names: tuple[str, ...]
+    history: History = NO_HISTORY
+    progress: Progress | None = None
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        return self.inputs_call.build()
+
+    @functools.cached_property
+    def task(self) -> Task | None:
+        return self.task_call.build(class_names=self.class_names) if self.task_call else None
+
+    @functools.cached_property
+    def blueprint(self) -> Blueprint:
+        def make(rngs: nnx.Rngs) -> nnx.Module:
+            backbone = self.backbone_call.build(input_shape=self.inputs.shape, rngs=rngs)
+            return self.task.build_model(backbone, rngs) if self.task else Features(backbone)
+
+        return Blueprint(make)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "inputs": self.inputs_call.to_json(),
+            "backbone": self.backbone_call.to_json(),
+            "task": self.task_call and self.task_call.to_json(),
+            "class_names": self.class_names,
+            "progress": self.progress and dataclasses.asdict(self.progress),
+            **self.history.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], trusted: Collection[str] = ()) -> "Description":
+        return cls(
+            Call.from_json(stored["inputs"], Inputs, trusted),
+            Call.from_json(stored["backbone"], nnx.Module, trusted),
+            stored["task"] and Call.from_json(stored["task"], Task, trusted),
+            tuple(stored["class_names"]),
+            History.from_json(stored),
+            Progress(**stored["progress"]) if stored.get("progress") else None,
+        )

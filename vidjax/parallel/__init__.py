@@ -1,0 +1,1 @@
+"""Devices, hosts and worker processes. Importing this package does not import JAX."""

@@ -1,0 +1,146 @@
+"""Reads a whole dataset, and reports what would go wrong with it."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from vidjax.console import progress_bar
+from vidjax.data.dataset import Dataset
+from vidjax.data.examples import MEDIA_FILE, Example
+from vidjax.data.inputs.point_clouds import PointClouds
+from vidjax.data.masks import IGNORED, Masked
+from vidjax.data.names import UNSPLIT
+from vidjax.data.workers import Workers
+from vidjax.errors import MediaError, UserError
+from vidjax.storage import (
+    as_path,
+)
+from vidjax.workflows.shortcuts import Shortcut, blurred_frame_shortcut
+
+_FRAMES_AT_ONCE, _THUMBNAIL = 20_000, (16, 16)
+_AUDIO_RATE = 8000
+_BLANK_CONTRAST = 1  # Levels, which rounding alone can cause.
+
+
+class Facts(NamedTuple):
+    """Of one file. Sound has no size or rate, a still picture no rate, and a cloud lasts for ever."""
+
+    duration: float
+    size: tuple[int, int] | None = None
+    fps: float | None = None
+    rotation: int = 0
+    classes: tuple[str, ...] = ()  # Those in its mask.
+    is_blank: bool = False
+
+
+@dataclasses.dataclass
+class Report:
+    """`problems` make a result wrong or stop a run. `notes` are handled by a stated rule."""
+
+    counts: dict[str, Counter[str]]
+    totals: dict[str, int]
+    frame_rates: Counter[str]
+    sizes: Counter[str]
+    seconds: list[float]
+    problems: dict[str, list[str]]
+    notes: dict[str, list[str]]
+    shortcut: Shortcut | None = None
+
+
+def check(
+    dataset: Dataset, workers: Workers, *, clip_seconds: float, fps: float, quick: bool = False
+) -> Report:
+    """Decodes every frame, since damage can be anywhere. `quick` only opens each file."""
+    files: dict[Example, list[tuple[str, Example]]] = defaultdict(list)
+    for split, examples in dataset.splits.items():
+        for example in examples:
+            files[Example(example.path, storage=example.storage)].append((split, example))
+    report = Report(
+        {
+            split: Counter(label for item in examples for label in item.labels)
+            for split, examples in dataset.splits.items()
+        },
+        {split: len(examples) for split, examples in dataset.splits.items()},
+        Counter(),
+        Counter(),
+        [],
+        {
+            "missing": list(dataset.missing),
+            "broken": [],
+            "in more than one split": [],
+            "classes not in training": [],
+        },
+        {f"shorter than a clip of {clip_seconds:.2g} s": [], "rotated": [], "blank": []},
+    )
+    short, rotated, blank = report.notes.values()
+    with progress_bar() as progress:
+        results = workers.map(functools.partial(_inspect, fps=fps, quick=quick), list(files))
+        bar = progress.add_task("check", total=len(files), status="")
+        for (file, uses), facts in progress.track(
+            zip(files.items(), results, strict=True), len(files), task_id=bar
+        ):
+            if isinstance(facts, MediaError):
+                is_missing = file.storage == MEDIA_FILE and not as_path(file.path).exists()
+                report.problems["missing" if is_missing else "broken"].append(
+                    file.path if is_missing else str(facts)
+                )
+                continue
+            if facts.is_blank:
+                blank.append(f"{file.path}: every frame is one flat colour, or its sound is silent")
+            for split, _ in uses:
+                report.counts[split].update(facts.classes)
+            report.sizes.update([f"{facts.size[1]}x{facts.size[0]}"] if facts.size else [])
+            report.frame_rates.update([f"{facts.fps:.4g}"] if facts.fps else [])
+            rotated += [f"{file.path}: {facts.rotation} degrees"] if facts.rotation else []
+            for _, example in uses if math.isfinite(facts.duration) else ():
+                try:
+                    report.seconds.append(seconds := example.span(facts.duration)[1])
+                except MediaError as error:
+                    report.problems["broken"].append(str(error))
+                    continue
+                short += [f"{example.path}: {seconds:.2f} s"] if seconds < clip_seconds else []
+    report.problems["in more than one split"] = dataset.duplicates_across_splits()
+    training = dataset.splits.get(UNSPLIT) or dataset.splits.get("train")
+    if training and not quick:
+        report.notes["kept together by a hold-out or a fold"] = dataset.groups(training).notes
+        report.shortcut = blurred_frame_shortcut(dataset, training, workers)
+    known = set(dataset.class_names)
+    report.problems["classes not in training"] = [
+        f"{name} ({split})" for split, counts in report.counts.items() for name in counts if name not in known
+    ]
+    return report
+
+
+def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:
+    if file.storage.kind(file.path) == "points":
+        PointClouds().views(file)
+        facts = Facts(math.inf)
+    elif file.storage.kind(file.path) == "audio":
+        samples = file.storage.audio(file.path, _AUDIO_RATE, 0.0, None)
+        facts = Facts(len(samples) / _AUDIO_RATE, is_blank=not samples.any())
+    else:
+        with contextlib.closing(file.storage.footage(file.path, fps)) as video:
+            count = len(video.timestamps)
+            is_blank = not quick
+            for start in () if quick else range(0, count, _FRAMES_AT_ONCE):
+                frames = video.read(np.arange(start, min(start + _FRAMES_AT_ONCE, count)), size=_THUMBNAIL)
+                is_blank = is_blank and np.ptp(frames, axis=(1, 2)).max() <= _BLANK_CONTRAST
+            rate = (count - 1) / (video.timestamps[-1] - video.timestamps[0]) if count > 1 else None
+            facts = Facts(
+                video.duration, video.size, rate and round(rate, 1), video.rotation, is_blank=is_blank
+            )
+    if isinstance(file.storage, Masked):
+        try:
+            values = np.unique(file.storage.mask(file.path))
+        except UserError as error:
+            raise MediaError(str(error)) from None
+        facts = facts._replace(
+            classes=tuple(file.storage.class_names[value] for value in values[values != IGNORED]),
+            duration=math.inf,
+        )
+    return facts

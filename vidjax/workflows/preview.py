@@ -1,0 +1,124 @@
+"""Pictures of a model's input, made by the code that training and evaluation run."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from vidjax.data import Data, Dataset, Inputs
+from vidjax.data.loading.stream import BrokenFiles, TrainingStream
+from vidjax.data.sources import open_dataset
+from vidjax.data.workers import Workers
+from vidjax.errors import MediaError, UserError
+from vidjax.inference import drawing as pictures
+from vidjax.storage import as_path
+from vidjax.storage.outputs import check_output, writing_output
+from vidjax.training.experiment import Experiment
+from vidjax.training.step import augmented
+
+
+def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: int, count: int) -> None:
+    path, experiment = as_path(output), Experiment.from_config(config)
+    inputs = experiment.inputs.build()
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif") or min(step, count) < 1:
+        raise UserError(
+            "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
+        )
+    check_output(path, command="preview")
+    dataset = open_dataset(data, inputs.kind)
+    read = [example.path for example in dataset.for_evaluation("all") if example.file_name == path.name]
+    drawn, captions = (
+        _training_batch(experiment, inputs, dataset, step, count)
+        if split == "train"
+        else _views(inputs, dataset, split, count)
+    )
+    pixels = pictures.to_pixels(drawn)
+    with writing_output(path, command="preview", inputs=read) as file:
+        if path.suffix.lower() == ".gif":
+            first, *rest = (pictures.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
+            milliseconds = max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0]))
+            first.save(file, save_all=True, append_images=rest, loop=0, duration=milliseconds)
+        else:
+            pictures.strips(pixels, captions).save(file)
+
+
+def _training_batch(
+    experiment: Experiment, inputs: Inputs, dataset: Dataset, step: int, count: int
+) -> tuple[list[np.ndarray], list[str]]:
+    examples = experiment.roster(dataset).train
+    # Unlabelled data can be looked at before there is a task for it.
+    task = experiment.task.build(class_names=dataset.class_names) if dataset.class_names else None
+    names = task.output_names if task else ()
+    broken = BrokenFiles(experiment.broken_file_budget(len(examples)))
+    stream = TrainingStream(
+        examples,
+        inputs,
+        task.target if task else lambda _: np.zeros(0, np.float32),
+        experiment.seed,
+        broken.budget,
+        experiment.repeats,
+        order=experiment.stream_order(task or experiment.task.factory, examples),  # type: ignore[arg-type]
+    )
+    samples = [
+        stream.load((step - 1) * experiment.batch_size + row, Workers(1))
+        for row in range(experiment.batch_size)
+    ]
+    for failure in itertools.chain.from_iterable(sample.failures for sample in samples):
+        broken.add(*failure)
+    batch = {
+        "inputs": np.stack([sample.inputs for sample in samples]),
+        "targets": np.stack([sample.target for sample in samples]),
+    }
+    augment = experiment.augment.build(class_names=names) if experiment.augment else None
+    clips, targets = jax.device_get(
+        jax.jit(lambda batch: augmented(batch, inputs, augment, experiment.seed, step - 1))(batch)
+    )
+    rows = range(min(count, len(samples)))
+    return (
+        [inputs.draw_sample(_row(clips, row), targets[row]) for row in rows],
+        [f"{_label(targets[row], names)}  ({samples[row].example.file_name})" for row in rows],
+    )
+
+
+def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[list[np.ndarray], list[str]]:
+    """Every view of the first examples."""
+    examples = (
+        dataset.train_and_validation()[1]
+        if split == "val" and not dataset.has_validation
+        else dataset.for_evaluation(split)
+    )
+    if not examples:
+        raise UserError(f"{dataset.location} has no example in its {split} split.")
+    views, captions = [], []
+    for example, result in zip(
+        examples, Workers().map(inputs.views, examples[: math.ceil(count / inputs.num_views)]), strict=False
+    ):
+        if isinstance(result, MediaError):
+            raise result
+        views += list(result)
+        captions += [
+            f"{' + '.join(example.labels) or 'no label'}  ({example.file_name}, view {view + 1})"
+            for view in range(len(result))
+        ]
+    values = jax.device_get(inputs.to_float(jax.numpy.stack(views[:count])))
+    return [inputs.draw(_row(values, row)) for row in range(len(views[:count]))], captions
+
+
+def _row(batch: Any, row: int) -> Any:
+    return jax.tree.map(operator.itemgetter(row), batch)
+
+
+def _label(target: np.ndarray, names: Sequence[str]) -> str:
+    if target.ndim > 1:
+        return "picture, overlay and mask"
+    columns = [column for column in np.argsort(-target, kind="stable") if target[column] >= 0.005]
+    shares = (
+        names[column] if target[column] > 0.995 else f"{target[column]:.2f} {names[column]}"
+        for column in columns
+    )
+    return " + ".join(shares) or "no label"
