@@ -53,7 +53,7 @@ class MorphMLP(nnx.Module):
         widths: PerStage | None = None,
         chunk_lengths: PerStage | None = None,
         temporal_groups: PerStage | None = None,
-        mlp_ratio: int = 3,
+        mlp_ratio: int | PerStage = 3,
         branches: tuple[Direction, ...] = DIRECTIONS,
         combination: Combination = "gate",
         temporal: bool = True,
@@ -69,11 +69,11 @@ class MorphMLP(nnx.Module):
         check_choice("wiring", wiring, Wiring)
         check_choice("embedding", embedding, Embedding)
         check_rates(stochastic_depth=stochastic_depth)
-        if len(input_shape) not in (3, 4) or min(*input_shape, mlp_ratio) < 1:
-            raise UserError(
-                f"input_shape must be a positive (T, H, W, C) or (H, W, C), not {input_shape}, and mlp_ratio "
-                "positive."
-            )
+        if len(input_shape) not in (3, 4) or min(input_shape) < 1:
+            raise UserError(f"input_shape must be a positive (T, H, W, C) or (H, W, C), not {input_shape}.")
+        mlp_ratios = (mlp_ratio,) * 4 if isinstance(mlp_ratio, int) else tuple(mlp_ratio)
+        if len(mlp_ratios) != 4 or min(mlp_ratios) < 1:
+            raise UserError(f"mlp_ratio must be a positive number, or one for each stage, not {mlp_ratio}.")
         is_video = len(input_shape) == 4
         self.input_shape = tuple(input_shape)
         self.num_steps = math.ceil(input_shape[0] / 2) if is_video and temporal else None
@@ -102,7 +102,7 @@ class MorphMLP(nnx.Module):
                 if self.num_steps
                 else None,
                 wiring=wiring,
-                mlp_ratio=mlp_ratio,
+                mlp_ratio=mlp_ratios[stage],
             )
             rates = np.linspace(0, stochastic_depth, sum(depths))[sum(depths[:stage]) :][: depths[stage]]
             return BlockStack(make_block, depths[stage], stochastic_depth=rates.tolist(), rngs=rngs)
