@@ -1,6 +1,6 @@
 """CVRL: contrastive pretraining on unlabelled video, with the R3D backbone and its converters."""
 
-from cvrl_jax.converter import convert, from_pretrained
+from cvrl_jax.converting.converter import convert, from_pretrained
 from cvrl_jax.loss import info_nce
 from cvrl_jax.model import R3D
 from cvrl_jax.pair_augment import PairAugment

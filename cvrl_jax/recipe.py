@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from cvrl_jax import R3D, ClipPairs, Contrastive, PairAugment, convert
-from cvrl_jax.layouts import UNIT_MEAN, UNIT_STD
+from cvrl_jax.converting.layouts import UNIT_MEAN, UNIT_STD
 from cvrl_jax.pairs import GAP_DISTRIBUTIONS
 from vidjax.augment import Augment
 from vidjax.config import Sweeps, Variants, bind, override

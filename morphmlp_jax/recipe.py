@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from morphmlp_jax import MorphMLP, convert
-from morphmlp_jax.official_layout import VIDEO_MEAN, VIDEO_STD
+from morphmlp_jax.converting.official_layout import VIDEO_MEAN, VIDEO_STD
 from vidjax.augment import Augment
 from vidjax.config import Variants, bind, override
 from vidjax.data import VideoClips

@@ -1,7 +1,7 @@
 """The Perceiver, its modalities, and a converter for Hugging Face's checkpoints."""
 
 from perceiver_jax.baselines import OnGrid, PlainTransformer
-from perceiver_jax.converter import convert, from_pretrained
+from perceiver_jax.converting.converter import convert, from_pretrained
 from perceiver_jax.fusion import AudioAndVideo, Fusion
 from perceiver_jax.modalities import Modality, Patches, Points, Shuffled
 from perceiver_jax.model import Perceiver

@@ -12,11 +12,11 @@ from vidjax.converting.resize import KernelInit, extend_in_time, resize_grid
 from vidjax.errors import UserError, check_choice
 from vidjax.model.blueprint import Weights, weights_of
 from vidjax.model.calls import Call
+from vivit_jax.converting.reading import read_source
+from vivit_jax.converting.settings import settle
+from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER
 from vivit_jax.factorised import AttentionOrder
 from vivit_jax.model import Embedding, Pooling, Variant, ViViT
-from vivit_jax.reading import read_source
-from vivit_jax.settings import settle
-from vivit_jax.source import ENCODER, KERNEL, TEMPORAL_ENCODER
 
 EmbeddingInit = Literal[KernelInit, "random"]
 TemporalAttentionInit = Literal["zero_output", "copy"]

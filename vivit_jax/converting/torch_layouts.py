@@ -22,8 +22,8 @@ from vidjax.converting.naming import (
 )
 from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
+from vivit_jax.converting.source import ENCODER, KERNEL, Source, encoder_weights, is_square, sizes_of
 from vivit_jax.sizes import SIZES
-from vivit_jax.source import ENCODER, KERNEL, Source, encoder_weights, is_square, sizes_of
 
 # Hugging Face's names, on disk and in memory, as timm's.
 _TO_TIMM = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from flax import nnx
 
-from cvrl_jax.layouts import read_layout
+from cvrl_jax.converting.layouts import read_layout
 from cvrl_jax.model import BLOCKS, R3D
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.converting.containers import read_container

@@ -10,10 +10,10 @@ from vidjax.converting.ledger import Ledger
 from vidjax.converting.own_models import read_own
 from vidjax.errors import UserError, listing
 from vidjax.storage import Path, PathLike, as_path
-from vivit_jax.flax_layouts import is_flax_layout, read_flax_layout
+from vivit_jax.converting.flax_layouts import is_flax_layout, read_flax_layout
+from vivit_jax.converting.source import Source
+from vivit_jax.converting.torch_layouts import is_torch_layout, read_torch_layout
 from vivit_jax.model import ViViT
-from vivit_jax.source import Source
-from vivit_jax.torch_layouts import is_torch_layout, read_torch_layout
 
 _UNSUPPORTED = {
     "layer scale": r"(ls[12]\.gamma|layer_scale[12]\..*|gamma_[12]|lambda_[12])",

@@ -4,8 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+from morphmlp_jax.converting.official_layout import STEM_KERNEL, read_official
 from morphmlp_jax.model import MorphMLP
-from morphmlp_jax.official_layout import STEM_KERNEL, read_official
 from morphmlp_jax.sizes import CHUNK_LENGTHS, DEPTHS, WIDTHS, PerStage, Size, default_temporal_groups
 from vidjax.checkpoints.saved_model import is_vidjax_model
 from vidjax.converting.containers import read_container

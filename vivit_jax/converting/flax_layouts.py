@@ -6,7 +6,15 @@ from vidjax.converting.ledger import Ledger
 from vidjax.converting.naming import fuse, under
 from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
-from vivit_jax.source import ENCODER, KERNEL, TEMPORAL_ENCODER, Source, encoder_weights, is_square, sizes_of
+from vivit_jax.converting.source import (
+    ENCODER,
+    KERNEL,
+    TEMPORAL_ENCODER,
+    Source,
+    encoder_weights,
+    is_square,
+    sizes_of,
+)
 
 # Where a training state keeps its weights, from the oldest form to the newest.
 _WEIGHT_PREFIXES = ("optimizer/target/params/", "optimizer/target/", "opt/target/", "params/", "")

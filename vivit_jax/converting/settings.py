@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from vidjax.errors import UserError, check_choice
+from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER, Source, is_square
 from vivit_jax.model import PAPER_INPUT_SHAPE, PAPER_TUBELET_SIZE
 from vivit_jax.sizes import SIZES, Size
-from vivit_jax.source import ENCODER, KERNEL, TEMPORAL_ENCODER, Source, is_square
 
 _POSITIONS = f"{ENCODER}/positions"
 _TENSOR_SIZES = ("width", "depth", "mlp_width", "num_heads")

@@ -1,0 +1,1 @@
+"""The key layout of the official MorphMLP checkpoints, and how their weights are resized."""

@@ -1,0 +1,1 @@
+"""The key layout of Hugging Face's Perceiver checkpoints."""

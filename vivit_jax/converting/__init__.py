@@ -1,0 +1,1 @@
+"""The key layouts of public ViT and ViViT checkpoints, and how their weights are resized."""
