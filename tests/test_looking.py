@@ -57,7 +57,7 @@ def test_each_variants_shares_add_up(variant):
 def test_an_activation_map_adds_up_to_the_classs_lead(tmp_path):
     model = save_random_model("morphmlp/small", tmp_path)
     views = np.random.default_rng(0).integers(256, size=(1, 8, 64, 64, 3), dtype=np.uint8)
-    _, grid = jax.jit(lambda: _focus(model.description, model._weights, views, 1))()
+    _, grid = jax.jit(lambda: _focus(model.description, model._live.weights, views, 1))()
     logits = nnx.jit(lambda module: module(np.float32(views / 127.5 - 1))[0] - module.head.bias[...])(
         model.module
     )

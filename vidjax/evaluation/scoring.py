@@ -21,7 +21,8 @@ from vidjax.parallel.hosts import on_any_host
 from vidjax.parallel.out_of_memory import explaining_exhaustion
 
 # Input values in one device's batch: one 32x224x224 clip on a CPU, and 16 on an accelerator.
-_CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 7_000_000, 80_000_000
+_CPU_BATCH_VALUES = 7_000_000
+_ACCELERATOR_BATCH_VALUES = 80_000_000
 
 
 class Scorer:
@@ -44,8 +45,10 @@ class Scorer:
         batch_size: int | None = None,
         memory_advice: str | None = None,
     ):
-        self._inputs, self._mesh = description.inputs, mesh
-        self._workers, self._gives_features = workers, features
+        self._inputs = description.inputs
+        self._mesh = mesh
+        self._workers = workers
+        self._gives_features = features
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
         self._forward = jit_forward(description, mesh, dtype, features)
@@ -59,13 +62,17 @@ class Scorer:
         Every host must pass the same examples and read to the end, since they run each batch together.
         """
         indices = range(jax.process_index(), len(examples), jax.process_count())
-        loaded: deque[tuple[int, list[int] | MediaError]] = deque()  # With each view's distinct twin.
+        # For each example that is loaded but not yet yielded: which of its distinct views each view is.
+        loaded: deque[tuple[int, list[int] | MediaError]] = deque()
 
         def all_views() -> Iterator[np.ndarray]:
             results = self._workers.map(self._inputs.views, [examples[index] for index in indices])
             for index, result in zip(indices, results, strict=True):
-                distinct, twins = ([], result) if isinstance(result, MediaError) else _distinct(result)
-                loaded.append((index, twins))
+                if isinstance(result, MediaError):
+                    loaded.append((index, result))
+                    continue
+                distinct, view_indices = _distinct(result)
+                loaded.append((index, view_indices))
                 yield from distinct
 
         def failures() -> Iterator[tuple[int, Any]]:
@@ -76,13 +83,13 @@ class Scorer:
         with explaining_exhaustion(lambda: self._memory_advice):
             for first in rows:
                 yield from failures()
-                index, twins = loaded.popleft()
-                assert isinstance(twins, list)
-                outputs = np.stack([first, *itertools.islice(rows, max(twins))])[twins]
-                yield (
-                    index,
-                    outputs if self._gives_features else self._inputs.join_views(examples[index], outputs),
-                )
+                index, view_indices = loaded.popleft()
+                assert isinstance(view_indices, list)
+                others = itertools.islice(rows, max(view_indices))
+                outputs = np.stack([first, *others])[view_indices]
+                if not self._gives_features:
+                    outputs = self._inputs.join_views(examples[index], outputs)
+                yield index, outputs
         yield from failures()
 
     def _run(
@@ -139,16 +146,19 @@ def _batch_size_advice(per_device: int, num_devices: int, dtype: jax.typing.DTyp
 
 
 def _distinct(views: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
-    """The different views, and which of them each view is. A short or square video repeats its views."""
+    """The different views, and for each view its index among those. A short or square video repeats some."""
     distinct: list[np.ndarray] = []
-    twins = []
+    indices = []
     for view in views:
-        # A glance at a few values tells most pairs apart.
-        alike = (
-            number
-            for number, other in enumerate(distinct)
-            if np.array_equal(view.ravel()[::1009], other.ravel()[::1009]) and np.array_equal(view, other)
-        )
-        twins.append(next(alike, len(distinct)))
-        distinct += [view] * (twins[-1] == len(distinct))
-    return distinct, twins
+        matches = (index for index, other in enumerate(distinct) if _are_identical(view, other))
+        index = next(matches, len(distinct))
+        is_new = index == len(distinct)
+        if is_new:
+            distinct.append(view)
+        indices.append(index)
+    return distinct, indices
+
+
+def _are_identical(view: np.ndarray, other: np.ndarray) -> bool:
+    # Comparing a few values first tells most pairs apart at once.
+    return np.array_equal(view.ravel()[::1009], other.ravel()[::1009]) and np.array_equal(view, other)
