@@ -17,7 +17,8 @@ class _Handler(logging.Handler):
 def show_messages() -> None:
     """Prints what vidjax logs, above any progress bar."""
     logger = logging.getLogger("vidjax")
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers = [_Handler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
 
 

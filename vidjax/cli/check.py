@@ -38,12 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
     dataset = open_dataset(
         options.read_data(arguments), None if inputs.kind in ("video", "masked_image") else inputs.kind
     )
-    fps = getattr(inputs, "source_fps", None) or getattr(inputs, "fps", 25.0)
     report = check(
         dataset,
         options.read_workers(arguments),
-        clip_seconds=getattr(inputs, "seconds", 0),
-        fps=fps,
+        clip_seconds=inputs.sample_seconds or 0,
+        fps=inputs.untimed_fps,
         quick=arguments.quick,
     )
     _print_counts(report, dataset.class_names)
@@ -81,11 +80,8 @@ def _print_findings(report: "Report") -> None:
             print("  So a model can score well from backgrounds alone. Validate on other scenes.")
     for findings, limit in ((report.notes, _MAX_NOTES), (report.problems, None)):
         for title, messages in findings.items():
-            print(
-                f"{title}: {len(messages)}",
-                *messages[:limit],
-                *["..."] * (len(messages[:limit]) < len(messages)),
-                sep="\n  ",
-            )
+            print(f"{title}: {len(messages)}", *messages[:limit], sep="\n  ")
+            if limit is not None and len(messages) > limit:
+                print("  ...")
     count = sum(map(len, report.problems.values()))
     print(f"\n{count} problem(s)." if count else "\nNo problems.")

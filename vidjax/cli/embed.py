@@ -30,7 +30,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError(f"--output must name an .npz file, not {output}.")
     check_output(output, command="embed", inputs=arguments.files)
     model = options.read_model(arguments)
-    paths, rows, status = [], [], 0
+    paths = []
+    rows = []
+    status = 0
     for path, features in model.embed_each(arguments.files):
         if isinstance(features, MediaError):
             print(f"vidjax: {features}", file=sys.stderr)

@@ -59,7 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
     experiment = Experiment.from_config(options.read_config(arguments))
     description = describe_without_data(experiment, arguments.classes)
     planner = Planner(experiment, description, accelerator, arguments.devices)
-    learner, layout, memory = planner.learner, planner.layout, planner.memory(planner.layout)
+    learner = planner.learner
+    layout = planner.layout
+    memory = planner.memory(planner.layout)
     print(
         f"parameters        {learner.blueprint.num_parameters:,} ({len(learner.task.output_names)} outputs)"
     )

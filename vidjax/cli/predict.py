@@ -62,13 +62,13 @@ def run(arguments: argparse.Namespace) -> int:
             status = 1
             continue
         span: dict[str, Any] = {} if result.start is None else {"start": result.start, "end": result.end}
-        pictures = _write_pictures(model, result, arguments)
+        images = _write_images(model, result, arguments)
         if arguments.json:
             top = dict(itertools.islice(result.scores.items(), 5))
             fields = {"path": result.path, **span, "prediction": result.prediction, "score": result.score}
             if isinstance(result, MaskPrediction) and result.frame is not None:
                 fields["frame"] = result.frame
-            print(json.dumps(fields | {"top": top} | pictures), flush=True)
+            print(json.dumps(fields | {"top": top} | images), flush=True)
         else:
             times = (f"{seconds:.2f}" for seconds in span.values())
             print(
@@ -76,14 +76,14 @@ def run(arguments: argparse.Namespace) -> int:
                 *times,
                 result.prediction,
                 f"{result.score:.4f}",
-                *pictures.values(),
+                *images.values(),
                 sep="\t",
                 flush=True,
             )
     return status
 
 
-def _write_pictures(model: "Model", result: "Prediction", arguments: argparse.Namespace) -> dict[str, str]:
+def _write_images(model: "Model", result: "Prediction", arguments: argparse.Namespace) -> dict[str, str]:
     from vidjax.inference import drawing
     from vidjax.inference.mask_images import mask_and_overlay
     from vidjax.tasks import MaskPrediction

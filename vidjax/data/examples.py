@@ -48,7 +48,8 @@ class Example:
 
     def span(self, duration: float) -> tuple[float, float]:
         """The start and length in seconds, within a recording. An end past the recording's is cut back."""
-        start, end = self.start or 0.0, duration if self.end is None else min(self.end, duration)
+        start = self.start or 0.0
+        end = duration if self.end is None else min(self.end, duration)
         if start >= duration:
             raise MediaError(
                 f"{self.path}: a segment starts at {start:g} s, but the recording ends at {duration:g} s"

@@ -20,7 +20,7 @@ SUFFIXES: dict[Kind, frozenset[str]] = {
 }
 ANY_SUFFIX = frozenset().union(*SUFFIXES.values()) - {".txt"}  # That is more often a list than a cloud.
 
-# The files that serve a model of each kind, best first. A picture is a video of one frame.
+# The files that serve a model of each kind, best first. An image is a video of one frame.
 READABLE: dict[Kind | None, tuple[Kind, ...]] = {
     "video": ("video", "image"),
     "image": ("image",),

@@ -1,4 +1,4 @@
-"""Masks: pictures whose values are the numbers of classes."""
+"""Masks: images whose values are the numbers of classes."""
 
 import dataclasses
 import io
@@ -20,7 +20,7 @@ MAX_STRAY_FRACTION = 0.02  # Of a black and white mask's pixels, how many may be
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Masked(Storage):
-    """A picture with a mask. `class_names` has the name of each value, from 0.
+    """An image with a mask. `class_names` has the name of each value, from 0.
 
     Attributes:
         is_black_and_white: 255 stands for class 1, and is not ignored. A stray value goes to the nearer.
@@ -34,7 +34,8 @@ class Masked(Storage):
 
     def mask(self, path: str) -> np.ndarray:
         """uint8 [H, W]. One that does not fit is no `MediaError`: skipping it would hide a wrong dataset."""
-        values, size = read_mask(self.mask_path), picture_size(path)
+        values = read_mask(self.mask_path)
+        size = image_size(path)
         if values.shape != size:
             raise UserError(
                 f"The mask {self.mask_path} is {values.shape[1]}x{values.shape[0]}, but {path} is "
@@ -57,7 +58,7 @@ class Masked(Storage):
         return values
 
 
-def picture_size(path: str) -> Size:
+def image_size(path: str) -> Size:
     return Storage().footage(path, 1.0).size
 
 
@@ -66,13 +67,13 @@ def read_mask(path: str) -> np.ndarray:
     with naming(path):
         data = as_path(path).read_bytes()
     try:
-        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=("PNG", "BMP", "TIFF", "GIF")))
+        image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=("PNG", "BMP", "TIFF", "GIF")))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise MediaError(f"{path}: the mask is damaged, or is not a PNG") from error
-    values = np.asarray(picture)
-    if picture.mode == "P":
+    values = np.asarray(image)
+    if image.mode == "P":
         # A PNG optimiser stores a grey mask as a palette of just the levels that it holds.
-        palette = np.reshape(picture.getpalette() or (), (-1, 3))
+        palette = np.reshape(image.getpalette() or (), (-1, 3))
         used = np.flatnonzero(np.bincount(values.ravel()))
         is_for_viewing = np.allclose(palette[:, 0], np.linspace(0, 255, len(palette)), atol=1)
         if len(used) == len(palette) and not np.ptp(palette, axis=1).any() and not is_for_viewing:

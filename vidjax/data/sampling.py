@@ -110,12 +110,13 @@ def area_box(
     "inception" draws the area evenly and the aspect on a log scale. "tensorflow" draws the aspect evenly
     and then any height that fits, which favours small boxes.
     """
-    least, most = (share * frame[0] * frame[1] for share in area)
+    least, most = (fraction * frame[0] * frame[1] for fraction in area)
     for _ in range(10 if rule == "inception" else 100):
         if rule == "inception":
             pixels = rng.uniform(*area) * frame[0] * frame[1]
             ratio = math.exp(rng.uniform(*np.log(aspect))) * crop[1] / crop[0]
-            height, width = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
+            height = round(math.sqrt(pixels / ratio))
+            width = round(math.sqrt(pixels * ratio))
         else:
             ratio = rng.uniform(*aspect) * crop[1] / crop[0]
             lowest = math.ceil(math.sqrt(least / ratio))
@@ -146,8 +147,9 @@ def place_box(frame: Size, size: Size, rng: np.random.Generator) -> Box:
 
 def spread_corners(resized: Size, crop: Size, num_crops: int) -> list[tuple[int, int]]:
     """The (top, left) of crops spread along the side with more room, and centred on the other."""
-    rows, columns = resized[0] - crop[0], resized[1] - crop[1]
-    shares = [0.5] if num_crops == 1 else np.linspace(0, 1, num_crops)
+    rows = resized[0] - crop[0]
+    columns = resized[1] - crop[1]
+    fractions = [0.5] if num_crops == 1 else np.linspace(0, 1, num_crops)
     if rows > columns:
-        return [(math.ceil(rows * share), math.ceil(columns / 2)) for share in shares]
-    return [(math.ceil(rows / 2), math.ceil(columns * share)) for share in shares]
+        return [(math.ceil(rows * fraction), math.ceil(columns / 2)) for fraction in fractions]
+    return [(math.ceil(rows / 2), math.ceil(columns * fraction)) for fraction in fractions]

@@ -31,7 +31,9 @@ def drifting_shape(
     background = rng.uniform(20, 90, 3) + rng.uniform(-15, 15, (8, 8, 1)).repeat(side // 8, 0).repeat(
         side // 8, 1
     )
-    colour, radius, norm = rng.uniform(140, 255, 3), side * rng.uniform(0.14, 0.22), rng.choice([1.5, 2, 6])
+    colour = rng.uniform(140, 255, 3)
+    radius = side * rng.uniform(0.14, 0.22)
+    norm = rng.choice([1.5, 2, 6])
     velocity = np.array(DIRECTIONS[direction]) * side * rng.uniform(0.025, 0.045)
     centres = rng.uniform(0, side, 2) + np.arange(num_frames)[:, None] * velocity  # [T, 2]
     offsets = (

@@ -21,7 +21,8 @@ from vidjax.storage import (
 )
 
 NUM_MISTAKES = 12
-_THUMBNAIL_HEIGHT, _THUMBNAIL_FRAMES = 72, 4
+_THUMBNAIL_HEIGHT = 72
+_THUMBNAIL_FRAMES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +42,12 @@ class Findings:
 
     @classmethod
     def of(cls, result: Evaluation, inputs: Inputs, title: str) -> "Findings":
-        task, pairs = result.task, Counter[tuple[str, str]]()
+        task = result.task
+        pairs = Counter[tuple[str, str]]()
         wrong = []
         for example, row in zip(result.examples, result.outputs, strict=True):
             label, prediction, score = task.judge(example, row)
-            if not example.labels:  # A mask: its score is the share of right pixels.
+            if not example.labels:  # A mask: its score is the fraction of right pixels.
                 wrong.append((score, example, label, prediction, score))
                 continue
             if len(example.labels) == 1:
@@ -84,11 +86,7 @@ class Findings:
 def _thumbnail(example: Example, inputs: Inputs) -> str | None:
     try:
         if isinstance(inputs, Pixels):
-            with contextlib.closing(
-                example.storage.footage(
-                    example.path, getattr(inputs, "source_fps", None) or getattr(inputs, "fps", 1.0)
-                )
-            ) as video:
+            with contextlib.closing(example.storage.footage(example.path, inputs.untimed_fps)) as video:
                 begin, seconds = example.span(video.duration)
                 times = begin + seconds * (np.arange(_THUMBNAIL_FRAMES) + 0.5) / _THUMBNAIL_FRAMES
                 width = int(

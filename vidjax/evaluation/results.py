@@ -20,9 +20,11 @@ from vidjax.storage import PathLike, as_path
 from vidjax.storage.outputs import check_output, write_output
 from vidjax.tasks import Task
 
-_METRICS_FILE, _PREDICTIONS_FILE = "metrics.json", "predictions.csv"
+_METRICS_FILE = "metrics.json"
+_PREDICTIONS_FILE = "predictions.csv"
 # The hosts exchange their outputs in parts, since an exchange holds several copies of what it carries.
-_MAX_EXCHANGES, _MIN_EXCHANGED_ROWS = 32, 32
+_MAX_EXCHANGES = 32
+_MIN_EXCHANGED_ROWS = 32
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Scorer:
     def __call__(
         self, weights: Weights, examples: Sequence[Example], each_batch: Callable[[], None] = lambda: None
     ) -> Iterator[tuple[int, np.ndarray | MediaError]]:
-        """Yields (index, outputs [views, K] or the reason for none) for this host's share, in order.
+        """Yields (index, outputs [views, K] or the reason for none) for this host's examples, in order.
 
         Every host must pass the same examples and read to the end, since they run each batch together.
         """
@@ -114,7 +114,8 @@ class Scorer:
 
     def _default_batch_size(self) -> int:
         """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""
-        values, num_views = math.prod(self._inputs.host_shape), self._inputs.num_views
+        values = math.prod(self._inputs.host_shape)
+        num_views = self._inputs.num_views
         if jax.default_backend() != "cpu":
             return views_per_accelerator(self._inputs)
         fitting = range(1, max(1, _CPU_BATCH_VALUES // values) + 1)

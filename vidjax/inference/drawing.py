@@ -12,7 +12,10 @@ from vidjax.storage import as_path
 from vidjax.storage.outputs import writing_output
 from vidjax.tasks import Prediction
 
-_MAX_COLUMNS, _MIN_SIDE, _GAP, _CAPTION_HEIGHT = 16, 96, 4, 20
+_MAX_COLUMNS = 16
+_MIN_SIDE = 96
+_GAP = 4
+_CAPTION_HEIGHT = 20
 
 
 def to_pixels(clips: Sequence[np.ndarray]) -> np.ndarray:
@@ -28,14 +31,15 @@ def strips(pixels: np.ndarray, captions: Sequence[str], max_columns: int = _MAX_
     return sheet([np.hstack(clip) for clip in shown], captions, columns=1)
 
 
-def sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
-    (height, width), columns = pictures[0].shape[:2], min(columns, len(pictures))
+def sheet(images: Sequence[np.ndarray], captions: Sequence[str], columns: int) -> Image.Image:
+    (height, width) = images[0].shape[:2]
+    columns = min(columns, len(images))
     cell = (max(width, 160) + _GAP, height + _CAPTION_HEIGHT + _GAP)
-    page = Image.new("RGB", (columns * cell[0], math.ceil(len(pictures) / columns) * cell[1]), "white")
-    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=False)):
+    page = Image.new("RGB", (columns * cell[0], math.ceil(len(images) / columns) * cell[1]), "white")
+    for index, (image, caption) in enumerate(zip(images, captions, strict=False)):
         tile = Image.new("RGB", (cell[0] - _GAP, cell[1]), "white")  # Cuts off a caption that is too long.
         ImageDraw.Draw(tile).text((2, 2), caption, fill="black", font=ImageFont.load_default(13))
-        tile.paste(Image.fromarray(picture), (0, _CAPTION_HEIGHT))
+        tile.paste(Image.fromarray(image), (0, _CAPTION_HEIGHT))
         page.paste(tile, (index % columns * cell[0], index // columns * cell[1]))
     return page
 
@@ -48,17 +52,16 @@ def with_heat(frames: np.ndarray, heat: np.ndarray) -> np.ndarray:
 
 
 def save_beside_each_other(
-    pictures: Mapping[str, Image.Image], folder: str, result: Prediction
+    images: Mapping[str, Image.Image], folder: str, result: Prediction
 ) -> dict[str, str]:
     """Writes `<file's name>_<kind>.png`, with a number in the name where one is taken. Returns the paths."""
     stem = PurePosixPath(result.path).stem + ("" if result.start is None else f"_{result.start:.2f}s")
     for number in itertools.count(1):
-        paths = {
-            kind: as_path(folder) / f"{stem}{f'_{number}' * (number > 1)}_{kind}.png" for kind in pictures
-        }
+        name = stem if number == 1 else f"{stem}_{number}"
+        paths = {kind: as_path(folder) / f"{name}_{kind}.png" for kind in images}
         if not any(path.exists() for path in paths.values()):
             break
     for kind, path in paths.items():
         with writing_output(path, command="predict") as file:
-            pictures[kind].save(file)
+            images[kind].save(file)
     return {kind: str(path) for kind, path in paths.items()}

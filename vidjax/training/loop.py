@@ -44,7 +44,8 @@ _LARGE_FALL = 0.1
 
 def train(config: ConfigDict, data: DataLike, workdir: PathLike, *, profile_steps: range = range(0)) -> None:
     """Trains in `workdir`, or continues the run there. Raises `Stopped` after SIGTERM or Ctrl-C."""
-    experiment, run = Experiment.from_config(config), Run(workdir)
+    experiment = Experiment.from_config(config)
+    run = Run(workdir)
     run.check_usable()
     busy = f"Another process is training in {run.path}. Stop it, or choose another --workdir."
     with exclusively(run.path, busy) if is_lead_host() else contextlib.nullcontext():
@@ -56,7 +57,8 @@ def train(config: ConfigDict, data: DataLike, workdir: PathLike, *, profile_step
 class _Loop:
     def __init__(self, job: Job, profile_steps: range):
         self.profiler = Profiler(job.run.path / "profile", profile_steps)
-        self.job, self.experiment = job, job.experiment
+        self.job = job
+        self.experiment = job.experiment
         self.store = CheckpointStore(job.run.checkpoints)
         self.workers = Workers(self.experiment.num_workers)
         self.stop = StopRequests(job.mesh)
@@ -77,7 +79,8 @@ class _Loop:
         self.monitor: Monitor
 
     def run(self) -> None:
-        job, start = self.job, self.saved_step
+        job = self.job
+        start = self.saved_step
         self._announce(start)
         with contextlib.ExitStack() as stack:
             stack.callback(self.workers.close)
@@ -144,7 +147,8 @@ class _Loop:
         return 0, job.learner.initial_state(job.mesh, pretrained)
 
     def _batches(self, start: int) -> Generator[Batch, None, None]:
-        job, experiment = self.job, self.experiment
+        job = self.job
+        experiment = self.experiment
         return training_batches(
             job.stream,
             steps=range(start, job.num_steps),
@@ -187,7 +191,8 @@ class _Loop:
         self.monitor.step_done(step, values, input_wait, log=self._is_due(step, self.experiment.log_every))
 
     def _validate(self, step: int) -> None:
-        job, task = self.job, self.job.learner.task
+        job = self.job
+        task = self.job.learner.task
         with self.monitor.side_task(
             "validate", len(job.validation[jax.process_index() :: jax.process_count()])
         ) as advance:
@@ -215,7 +220,8 @@ class _Loop:
 
     def _record_broken_files(self) -> None:
         """Resuming accepts other content in these files alone, since they are to be repaired."""
-        job, messages = self.job, self.broken.messages
+        job = self.job
+        messages = self.broken.messages
         if len(messages) > self._num_recorded_broken and job.run.exists():
             broken = {name_key(item): messages[item.path] for item in job.train if item.path in messages}
             job.run.add_broken_files(jax.process_index(), broken)

@@ -33,7 +33,9 @@ class Monitor(contextlib.ExitStack):
         self, run: Run, *, start: int, num_steps: int, batch_size: int, peak_speed: float | None, writes: bool
     ):
         super().__init__()
-        self._run, self._num_steps, self._batch_size = run, num_steps, batch_size
+        self._run = run
+        self._num_steps = num_steps
+        self._batch_size = batch_size
         self._peak_speed = peak_speed
         self._board = None
         if writes:
@@ -46,7 +48,9 @@ class Monitor(contextlib.ExitStack):
         self._last_upload = time.perf_counter()
         self._progress = self.enter_context(progress_bar())
         self._bar = self._progress.add_task("train", total=num_steps, completed=start, status="")
-        self._window_start, self._window_steps, self._window_wait = time.perf_counter(), 0, 0.0
+        self._window_start = time.perf_counter()
+        self._window_steps = 0
+        self._window_wait = 0.0
         self._last_line = 0.0
 
     def step_done(self, step: int, metrics: dict[str, float], input_wait: float | None, *, log: bool) -> None:
@@ -59,10 +63,8 @@ class Monitor(contextlib.ExitStack):
             self._window_steps += 1
             self._window_wait += input_wait
             elapsed = now - self._window_start
-            speed, waiting = (
-                self._window_steps * self._batch_size / elapsed,
-                min(1.0, self._window_wait / elapsed),
-            )
+            speed = self._window_steps * self._batch_size / elapsed
+            waiting = min(1.0, self._window_wait / elapsed)
             metrics = {**metrics, "clips_per_second": speed, "input_wait": waiting}
             status += f"  {speed:.1f} clips/s  input wait {waiting:.0%}"
             if self._peak_speed:
@@ -75,7 +77,9 @@ class Monitor(contextlib.ExitStack):
         self._progress.update(self._bar, completed=step, status=status)
         if log:
             self.write(step, metrics)
-            self._window_start, self._window_steps, self._window_wait = now, 0, 0.0
+            self._window_start = now
+            self._window_steps = 0
+            self._window_wait = 0.0
 
     @contextlib.contextmanager
     def side_task(self, name: str, total: int) -> Iterator[Any]:

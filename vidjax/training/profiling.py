@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 class Profiler(contextlib.ExitStack):
     def __init__(self, folder: Path, steps: range):
         super().__init__()
-        self._folder, self._steps = folder, steps
+        self._folder = folder
+        self._steps = steps
         self._is_tracing = False
 
     def before(self, step: int, state: object) -> None:

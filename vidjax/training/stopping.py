@@ -55,7 +55,8 @@ class StopRequests:
             return self._received
         # Reading the last call's vote, not this one's, keeps the host from waiting for the device.
         mine = np.full(len(self._mesh.local_devices), self._received, np.int32)
-        earlier, self._vote = self._vote, self._highest(sharding.to_global(mine, self._mesh))
+        earlier = self._vote
+        self._vote = self._highest(sharding.to_global(mine, self._mesh))
         return 0 if earlier is None else int(earlier)
 
     def raise_if_requested(self) -> None:

@@ -22,13 +22,14 @@ from vidjax.storage import (
 )
 from vidjax.workflows.shortcuts import Shortcut, blurred_frame_shortcut
 
-_FRAMES_AT_ONCE, _THUMBNAIL = 20_000, (16, 16)
+_FRAMES_AT_ONCE = 20_000
+_THUMBNAIL = (16, 16)
 _AUDIO_RATE = 8000
 _BLANK_CONTRAST = 1  # Levels, which rounding alone can cause.
 
 
 class Facts(NamedTuple):
-    """Of one file. Sound has no size or rate, a still picture no rate, and a cloud lasts for ever."""
+    """Of one file. Audio has no size or rate, a still image no rate, and a cloud lasts for ever."""
 
     duration: float
     size: tuple[int, int] | None = None
@@ -56,64 +57,83 @@ def check(
     dataset: Dataset, workers: Workers, *, clip_seconds: float, fps: float, quick: bool = False
 ) -> Report:
     """Decodes every frame, since damage can be anywhere. `quick` only opens each file."""
-    files: dict[Example, list[tuple[str, Example]]] = defaultdict(list)
+    # For each file, the split and the example of each use of it.
+    uses: dict[Example, list[tuple[str, Example]]] = defaultdict(list)
     for split, examples in dataset.splits.items():
         for example in examples:
-            files[Example(example.path, storage=example.storage)].append((split, example))
-    report = Report(
-        {
-            split: Counter(label for item in examples for label in item.labels)
-            for split, examples in dataset.splits.items()
-        },
-        {split: len(examples) for split, examples in dataset.splits.items()},
-        Counter(),
-        Counter(),
-        [],
-        {
-            "missing": list(dataset.missing),
-            "broken": [],
-            "in more than one split": [],
-            "classes not in training": [],
-        },
-        {f"shorter than a clip of {clip_seconds:.2g} s": [], "rotated": [], "blank": []},
-    )
-    short, rotated, blank = report.notes.values()
+            uses[Example(example.path, storage=example.storage)].append((split, example))
+
+    report = _empty_report(dataset, clip_seconds)
     with progress_bar() as progress:
-        results = workers.map(functools.partial(_inspect, fps=fps, quick=quick), list(files))
-        bar = progress.add_task("check", total=len(files), status="")
-        for (file, uses), facts in progress.track(
-            zip(files.items(), results, strict=True), len(files), task_id=bar
-        ):
-            if isinstance(facts, MediaError):
-                is_missing = file.storage == MEDIA_FILE and not as_path(file.path).exists()
-                report.problems["missing" if is_missing else "broken"].append(
-                    file.path if is_missing else str(facts)
-                )
-                continue
-            if facts.is_blank:
-                blank.append(f"{file.path}: every frame is one flat colour, or its sound is silent")
-            for split, _ in uses:
-                report.counts[split].update(facts.classes)
-            report.sizes.update([f"{facts.size[1]}x{facts.size[0]}"] if facts.size else [])
-            report.frame_rates.update([f"{facts.fps:.4g}"] if facts.fps else [])
-            rotated += [f"{file.path}: {facts.rotation} degrees"] if facts.rotation else []
-            for _, example in uses if math.isfinite(facts.duration) else ():
-                try:
-                    report.seconds.append(seconds := example.span(facts.duration)[1])
-                except MediaError as error:
-                    report.problems["broken"].append(str(error))
-                    continue
-                short += [f"{example.path}: {seconds:.2f} s"] if seconds < clip_seconds else []
+        bar = progress.add_task("check", total=len(uses), status="")
+        results = workers.map(functools.partial(_inspect, fps=fps, quick=quick), list(uses))
+        for file, facts in zip(uses, results, strict=True):
+            if not isinstance(facts, MediaError):
+                _add_file(report, file, facts)
+                for split, example in uses[file]:
+                    _add_example(report, split, example, facts, clip_seconds)
+            elif file.storage == MEDIA_FILE and not as_path(file.path).exists():
+                report.problems["missing"].append(file.path)
+            else:
+                report.problems["broken"].append(str(facts))
+            progress.advance(bar)
+
     report.problems["in more than one split"] = dataset.duplicates_across_splits()
-    training = dataset.splits.get(UNSPLIT) or dataset.splits.get("train")
-    if training and not quick:
-        report.notes["kept together by a hold-out or a fold"] = dataset.groups(training).notes
-        report.shortcut = blurred_frame_shortcut(dataset, training, workers)
     known = set(dataset.class_names)
     report.problems["classes not in training"] = [
         f"{name} ({split})" for split, counts in report.counts.items() for name in counts if name not in known
     ]
+    training = dataset.splits.get(UNSPLIT) or dataset.splits.get("train")
+    if training and not quick:
+        report.notes["kept together by a hold-out or a fold"] = dataset.groups(training).notes
+        report.shortcut = blurred_frame_shortcut(dataset, training, workers)
     return report
+
+
+def _empty_report(dataset: Dataset, clip_seconds: float) -> Report:
+    counts = {
+        split: Counter(label for example in examples for label in example.labels)
+        for split, examples in dataset.splits.items()
+    }
+    return Report(
+        counts=counts,
+        totals={split: len(examples) for split, examples in dataset.splits.items()},
+        frame_rates=Counter(),
+        sizes=Counter(),
+        seconds=[],
+        problems={"missing": list(dataset.missing), "broken": []},
+        notes={_short_title(clip_seconds): [], "rotated": [], "blank": []},
+    )
+
+
+def _short_title(clip_seconds: float) -> str:
+    return f"shorter than a clip of {clip_seconds:.2g} s"
+
+
+def _add_file(report: Report, file: Example, facts: Facts) -> None:
+    if facts.size:
+        height, width = facts.size
+        report.sizes[f"{width}x{height}"] += 1
+    if facts.fps:
+        report.frame_rates[f"{facts.fps:.4g}"] += 1
+    if facts.rotation:
+        report.notes["rotated"].append(f"{file.path}: {facts.rotation} degrees")
+    if facts.is_blank:
+        report.notes["blank"].append(f"{file.path}: every frame is one flat colour, or its audio is silent")
+
+
+def _add_example(report: Report, split: str, example: Example, facts: Facts, clip_seconds: float) -> None:
+    report.counts[split].update(facts.classes)
+    if not math.isfinite(facts.duration):
+        return
+    try:
+        _, seconds = example.span(facts.duration)
+    except MediaError as error:
+        report.problems["broken"].append(str(error))
+        return
+    report.seconds.append(seconds)
+    if seconds < clip_seconds:
+        report.notes[_short_title(clip_seconds)].append(f"{example.path}: {seconds:.2f} s")
 
 
 def _inspect(file: Example, *, fps: float, quick: bool) -> Facts:

@@ -25,7 +25,8 @@ from vidjax.storage import (
 from vidjax.storage.records import read_record, write_record
 
 # The shards must not depend on the number of workers, so that another machine can finish the job.
-_MIN_SHARDS, _MAX_EXAMPLES_IN_SHARD = 128, 256
+_MIN_SHARDS = 128
+_MAX_EXAMPLES_IN_SHARD = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +123,8 @@ def _write_shards(shards: Sequence[_Shard], workers: Workers) -> list[dict[str, 
 
 def _write_shard(shard: _Shard) -> dict[str, Any]:
     """A shard counts as written once the listing beside it exists."""
-    path, listing_file = as_path(shard.path), as_path(f"{shard.path}.json")
+    path = as_path(shard.path)
+    listing_file = as_path(f"{shard.path}.json")
     pairs = list(zip(shard.examples, shard.identities, strict=True))
     contents = digest(repr([(identity, item.path, item.start, item.end) for item, identity in pairs]))
     if listing_file.exists() and path.exists():

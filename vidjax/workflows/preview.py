@@ -1,4 +1,4 @@
-"""Pictures of a model's input, made by the code that training and evaluation run."""
+"""Images of a model's input, made by the code that training and evaluation run."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from vidjax.data.loading.stream import BrokenFiles, TrainingStream
 from vidjax.data.sources import open_dataset
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
-from vidjax.inference import drawing as pictures
+from vidjax.inference import drawing
 from vidjax.storage import as_path
 from vidjax.storage.outputs import check_output, writing_output
 from vidjax.training.experiment import Experiment
@@ -23,7 +23,8 @@ from vidjax.training.step import augmented
 
 
 def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: int, count: int) -> None:
-    path, experiment = as_path(output), Experiment.from_config(config)
+    path = as_path(output)
+    experiment = Experiment.from_config(config)
     inputs = experiment.inputs.build()
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif") or min(step, count) < 1:
         raise UserError(
@@ -37,14 +38,14 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
         if split == "train"
         else _views(inputs, dataset, split, count)
     )
-    pixels = pictures.to_pixels(drawn)
+    pixels = drawing.to_pixels(drawn)
     with writing_output(path, command="preview", inputs=read) as file:
         if path.suffix.lower() == ".gif":
-            first, *rest = (pictures.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
-            milliseconds = max(20, 1000 * getattr(inputs, "seconds", 3) / len(pixels[0]))
+            first, *rest = (drawing.sheet(frames, captions, columns=4) for frames in pixels.swapaxes(0, 1))
+            milliseconds = max(20, 1000 * (inputs.sample_seconds or 3) / len(pixels[0]))
             first.save(file, save_all=True, append_images=rest, loop=0, duration=milliseconds)
         else:
-            pictures.strips(pixels, captions).save(file)
+            drawing.strips(pixels, captions).save(file)
 
 
 def _training_batch(
@@ -94,7 +95,8 @@ def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[li
     )
     if not examples:
         raise UserError(f"{dataset.location} has no example in its {split} split.")
-    views, captions = [], []
+    views = []
+    captions = []
     for example, result in zip(
         examples, Workers().map(inputs.views, examples[: math.ceil(count / inputs.num_views)]), strict=False
     ):
@@ -115,10 +117,10 @@ def _row(batch: Any, row: int) -> Any:
 
 def _label(target: np.ndarray, names: Sequence[str]) -> str:
     if target.ndim > 1:
-        return "picture, overlay and mask"
+        return "image, overlay and mask"
     columns = [column for column in np.argsort(-target, kind="stable") if target[column] >= 0.005]
-    shares = (
+    parts = (
         names[column] if target[column] > 0.995 else f"{target[column]:.2f} {names[column]}"
         for column in columns
     )
-    return " + ".join(shares) or "no label"
+    return " + ".join(parts) or "no label"

@@ -17,6 +17,16 @@ class Inputs(abc.ABC):
     host_dtype: ClassVar[type] = np.uint8
 
     @property
+    def sample_seconds(self) -> float | None:
+        """How long one sample lasts, if it has a duration."""
+        return None
+
+    @property
+    def untimed_fps(self) -> float:
+        """The frame rate that is assumed where frames have no timestamps."""
+        return 25.0
+
+    @property
     def uses_sound(self) -> bool:
         return self.kind == "audio"
 
@@ -65,7 +75,7 @@ class Inputs(abc.ABC):
         return batch
 
     def draw(self, values: Any) -> np.ndarray:
-        """For `vidjax preview`: one example of `to_float` as pictures [frames, H, W, 3] in [0, 1]."""
+        """For `vidjax preview`: one example of `to_float` as images [frames, H, W, 3] in [0, 1]."""
         raise UserError(f"{type(self).__name__} does not define draw(), so it cannot be previewed.")
 
     def draw_sample(self, values: Any, target: np.ndarray) -> np.ndarray:

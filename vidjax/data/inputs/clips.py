@@ -28,7 +28,7 @@ class VideoClips(Pixels):
             equal parts, and takes a frame from each.
         source_fps: the rate of frame folders and JPEG records, which have no timestamps. Unset, it is `fps`.
         scale_jitter: in training, height and width are each stretched by a factor from this range.
-        crop_area: in place of that, the range of a training crop's share of the frame.
+        crop_area: in place of that, the range of a training crop's fraction of the frame.
         crop_aspect: the range of that crop's width over its height, relative to that of `crop_size`.
         crop_rule: how it is drawn; see `sampling.area_box`.
         view_size: the side of the crops in evaluation and prediction, if it is not `crop_size`.
@@ -75,6 +75,14 @@ class VideoClips(Pixels):
     @property
     def seconds(self) -> float:
         return self.num_frames * self.stride / self.fps
+
+    @property
+    def sample_seconds(self) -> float:
+        return self.seconds
+
+    @property
+    def untimed_fps(self) -> float:
+        return self.source_fps or self.fps
 
     @property
     def num_views(self) -> int:
@@ -150,7 +158,7 @@ class VideoClips(Pixels):
         return clips
 
     def _open(self, example: Example) -> "contextlib.closing[Footage]":
-        return contextlib.closing(example.storage.footage(example.path, self.source_fps or self.fps))
+        return contextlib.closing(example.storage.footage(example.path, self.untimed_fps))
 
     def _extent(self, example: Example, video: Footage) -> tuple[float, int]:
         """The second at which the example begins, and its length in ticks of `fps`."""

@@ -50,7 +50,8 @@ class ClipsWithSound(VideoClips):
 
     def draw(self, values: Any) -> np.ndarray:
         """Below each frame is its part of the sound."""
-        frames, (num_frames, height, width, _) = values["video"], values["video"].shape
+        frames = values["video"]
+        (num_frames, height, width, _) = values["video"].shape
         sound = draw_waveform(values["audio"][:, 0], max(height // 3, 8), num_frames * width)
         return np.concatenate([frames, np.stack(np.split(sound, num_frames, axis=1))], axis=1)
 
@@ -66,7 +67,8 @@ class ClipsWithSound(VideoClips):
     def _finish(
         self, example: Example, clips: np.ndarray, begin: float, start: int, length: int
     ) -> np.ndarray:
-        count, rate = self.shape["audio"][0], self.sample_rate
+        count = self.shape["audio"][0]
+        rate = self.sample_rate
         if start + self.num_frames * self.stride <= length:
             sound = example.storage.audio(example.path, rate, begin + start / self.fps, count / rate)
         else:

@@ -1,4 +1,4 @@
-"""Still pictures as a model's input."""
+"""Still images as a model's input."""
 
 import contextlib
 import dataclasses
@@ -9,16 +9,17 @@ from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.inputs.pixels import Pixels
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 FIRST_FRAME = np.zeros(1, int)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Images(Pixels):
-    """Pictures [H, W, 3]: Inception-style random crops in training, and one centre crop after it.
+    """Images [H, W, 3]: Inception-style random crops in training, and one centre crop after it.
 
     Attributes:
-        crop_area: the range of a training crop's share of the picture.
+        crop_area: the range of a training crop's fraction of the image.
         crop_aspect: the range of its width over its height, relative to that of `crop_size`.
     """
 
@@ -46,9 +47,9 @@ class Images(Pixels):
         return self._read(example, None)
 
     def _read(self, example: Example, rng: np.random.Generator | None) -> np.ndarray:
-        with contextlib.closing(example.storage.footage(example.path, 1.0)) as picture:
+        with contextlib.closing(example.storage.footage(example.path, 1.0)) as image:
             box = rng and sampling.area_box(
-                picture.size, self.crop, self.crop_area, self.crop_aspect, "inception", rng
+                image.size, self.crop, self.crop_area, self.crop_aspect, "inception", rng
             )
-            box = box or sampling.centre_box(picture.size, self.crop, self.resize_ratio)
-            return picture.read(FIRST_FRAME, box=box, size=self.crop)
+            box = box or sampling.centre_box(image.size, self.crop, self.resize_ratio)
+            return image.read(FIRST_FRAME, box=box, size=self.crop)

@@ -1,4 +1,4 @@
-"""Pictures with a class for each pixel."""
+"""Images with a class for each pixel."""
 
 import contextlib
 import dataclasses
@@ -21,9 +21,9 @@ _MAX_ASPECT = 64
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImagesWithMasks(Pixels):
-    """Pictures [H, W, 3]. A training sample holds its mask as a fourth channel.
+    """Images [H, W, 3]. A training sample holds its mask as a fourth channel.
 
-    A picture is first resized to hold `resize_ratio` times the crop. Evaluation and prediction cover all of
+    An image is first resized to hold `resize_ratio` times the crop. Evaluation and prediction cover all of
     it with overlapping windows of `crop_size`, so one compiled program serves every size.
 
     Attributes:
@@ -81,20 +81,18 @@ class ImagesWithMasks(Pixels):
                 break
         blank = np.array([*np.round(255 * np.array(self.mean or (0.5,) * 3)), IGNORED], np.uint8)
         sample = np.tile(blank, (*self.crop, 1))
-        with contextlib.closing(example.storage.footage(example.path, 1.0)) as picture:
-            sample[: size[0], : size[1]] = np.dstack(
-                [picture.read(FIRST_FRAME, box=box, size=size)[0], labels]
-            )
+        with contextlib.closing(example.storage.footage(example.path, 1.0)) as image:
+            sample[: size[0], : size[1]] = np.dstack([image.read(FIRST_FRAME, box=box, size=size)[0], labels])
         return sample
 
     def views(self, example: Example) -> np.ndarray:
-        with contextlib.closing(example.storage.footage(example.path, 1.0)) as picture:
-            if max(picture.size) > _MAX_ASPECT * min(picture.size):
+        with contextlib.closing(example.storage.footage(example.path, 1.0)) as image:
+            if max(image.size) > _MAX_ASPECT * min(image.size):
                 raise MediaError(
                     f"{example.path}: one side is past the limit of {_MAX_ASPECT} times the other"
                 )
-            size, corners = self._windows(picture.size)
-            pixels = picture.read(FIRST_FRAME, size=size)[0]
+            size, corners = self._windows(image.size)
+            pixels = image.read(FIRST_FRAME, size=size)[0]
         return np.stack(
             [pixels[top : top + self.crop[0], left : left + self.crop[1]] for top, left in corners]
         )
@@ -120,7 +118,7 @@ class ImagesWithMasks(Pixels):
         return np.stack([values, (values + colours) / 2, colours])
 
     def _windows(self, frame: sampling.Size) -> tuple[sampling.Size, list[tuple[int, int]]]:
-        """The size that a picture is scored at, and its windows' corners: 2/3 of a window apart at most."""
+        """The size that an image is scored at, and its windows' corners: 2/3 of a window apart at most."""
         height, width = (
             round(side / _GRID) * _GRID
             for side in sampling.covering_size(frame, self.crop, self.resize_ratio)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Rgb = tuple[float, float, float]
 
-LUMA = (0.2989, 0.587, 0.114)  # Each channel's share of grey.
+LUMA = (0.2989, 0.587, 0.114)  # Each channel's weight in grey.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Pixels(Inputs):
                     f"inputs.{field} must be (lowest, highest), both positive, not {lowest, highest}."
                 )
         if area and area[1] > 1:
-            raise UserError(f"inputs.crop_area holds shares of the frame, at most 1, not {area}.")
+            raise UserError(f"inputs.crop_area holds fractions of the frame, at most 1, not {area}.")
 
     def to_float(self, batch: "jax.Array") -> "jax.Array":
         return batch.astype(np.float32) / 255

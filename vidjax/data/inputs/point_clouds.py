@@ -8,7 +8,7 @@ from vidjax.data.examples import Example
 from vidjax.data.inputs.base import Inputs
 from vidjax.errors import MediaError, UserError
 
-_PICTURE_SIDE = 128
+_IMAGE_SIDE = 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,11 +79,11 @@ class PointClouds(Inputs):
 
 def _seen_along_each_axis(points: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """[3, side, side]: the highest level in each pixel. `levels` [M, 3] has one for each axis of sight."""
-    pictures = np.zeros((3, _PICTURE_SIDE, _PICTURE_SIDE))
-    cells = np.round((np.clip(points, -1, 1) + 1) / 2 * (_PICTURE_SIDE - 1)).astype(int)
-    for picture, (across, up, depth) in zip(pictures, ((0, 1, 2), (2, 1, 0), (0, 2, 1)), strict=True):
-        np.maximum.at(picture, (-1 - cells[:, up], cells[:, across]), levels[:, depth])
-    return pictures
+    images = np.zeros((3, _IMAGE_SIDE, _IMAGE_SIDE))
+    cells = np.round((np.clip(points, -1, 1) + 1) / 2 * (_IMAGE_SIDE - 1)).astype(int)
+    for image, (across, up, depth) in zip(images, ((0, 1, 2), (2, 1, 0), (0, 2, 1)), strict=True):
+        np.maximum.at(image, (-1 - cells[:, up], cells[:, across]), levels[:, depth])
+    return images
 
 
 def _fit(points: np.ndarray) -> np.ndarray:

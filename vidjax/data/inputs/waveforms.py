@@ -34,6 +34,10 @@ class Waveforms(Inputs):
         return round(self.seconds * self.sample_rate), 1
 
     @property
+    def sample_seconds(self) -> float:
+        return self.seconds
+
+    @property
     def num_views(self) -> int:
         return self.num_clips
 
@@ -65,7 +69,8 @@ class Waveforms(Inputs):
 
     def spread(self, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
         """The grid's first axis is time."""
-        shape, weights = self.draw(values).shape[:3], grid.reshape(len(grid), -1).sum(-1)
+        shape = self.draw(values).shape[:3]
+        weights = grid.reshape(len(grid), -1).sum(-1)
         return np.broadcast_to(weights[np.arange(shape[2]) * len(weights) // shape[2]], shape)
 
 
@@ -129,7 +134,8 @@ class _Segment:
 
 def draw_waveform(sound: np.ndarray, height: int, width: int) -> np.ndarray:
     """[height, width, 3]: the lowest and highest sample in each column, scaled to the loudest."""
-    edges, sound = np.arange(width) * len(sound) // width, sound / (np.abs(sound).max() or 1)
+    edges = np.arange(width) * len(sound) // width
+    sound = sound / (np.abs(sound).max() or 1)
     levels = np.linspace(1, -1, height)[:, None]
     inside = (np.minimum.reduceat(sound, edges) - 1 / height <= levels) & (
         levels <= np.maximum.reduceat(sound, edges) + 1 / height

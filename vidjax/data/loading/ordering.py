@@ -9,7 +9,11 @@ import numpy as np
 from vidjax.data.examples import Example
 
 # These keep the kinds of generator apart under one seed. The stream has 2 and 3.
-_EPOCH, _DRIFT, _BLOCKS, _CLASSES, _MEMBERS = 1, 4, 5, 6, 7
+_EPOCH = 1
+_DRIFT = 4
+_BLOCKS = 5
+_CLASSES = 6
+_MEMBERS = 7
 _DRIFT_PERIOD = (
     32  # In epochs. The orders do not repeat with it, since each period starts where the last ended.
 )

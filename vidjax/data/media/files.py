@@ -67,7 +67,8 @@ class MediaFile:
         self._format: str | None = None
         self._stream: IO[bytes]
         if isinstance(source, bytes):
-            self._stream, self.size = io.BytesIO(source), len(source)
+            self._stream = io.BytesIO(source)
+            self.size = len(source)
         elif is_url(path := source_name(source)):
             self._open_remote(path)
         else:

@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 from vidjax.data.media.files import MediaFile, Unreadable
 
-_SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x18538067, 0x1F43B675, 0xA0
+_SEGMENT = 0x18538067
+_CLUSTER = 0x1F43B675
+_BLOCK_GROUP = 0xA0
 # RFC 9559, section 5.1: the elements of a cluster and of a block group. Those beside clusters have
 # four-byte identifiers.
 _CLUSTER_ELEMENTS = frozenset(
@@ -32,7 +34,8 @@ def _require_length(file: MediaFile, length: int) -> None:
 
 
 def _check_mp4(file: MediaFile) -> None:
-    position, kind = 0, b""
+    position = 0
+    kind = b""
     while len(header := file.read_at(position, 16)) >= 8:
         size, kind = struct.unpack_from(">I4s", header)
         if size == 1:
@@ -47,7 +50,8 @@ def _check_mp4(file: MediaFile) -> None:
 
 
 def _check_matroska(file: MediaFile) -> None:
-    position, end = 0, file.size
+    position = 0
+    end = file.size
     while position < end:
         header = file.read_at(position, 12).ljust(12, b"\xff")
         # An element starts with two integers, each as long as its leading zero bits say.
@@ -115,7 +119,7 @@ def _check_gif(file: MediaFile) -> None:
         return 6 << (flags & 7) if flags & 0x80 else 0
 
     position = 13 + palette_size(byte_at(10))
-    while (kind := file.read_at(position, 1)) in (b"!", b","):  # An extension or a picture.
+    while (kind := file.read_at(position, 1)) in (b"!", b","):  # An extension or an image.
         position += 2 if kind == b"!" else 11 + palette_size(byte_at(position + 9))
         while size := byte_at(position):
             position += 1 + size

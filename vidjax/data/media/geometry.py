@@ -24,7 +24,8 @@ class Geometry:
         a, b, c, d = 1, 0, 0, 1  # The stored (x, y) is shown at (ax + cy, bx + dy).
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        height, width = frame.height, max(1, round(frame.width * (pixel_aspect or 1)))
+        height = frame.height
+        width = max(1, round(frame.width * (pixel_aspect or 1)))
         limits.check_frame_size(height, width)
         if abs(b) + abs(c) > abs(a) + abs(d):
             return cls((width, height), transpose=True, flip_rows=b < 0, flip_columns=c < 0)

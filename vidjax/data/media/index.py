@@ -24,7 +24,7 @@ from vidjax.data.media.packets import (
     PacketReader,
     PacketScan,
     choose_stream,
-    is_picture_format,
+    is_image_format,
     is_plain_choice,
     scan_packets,
     stream_at,
@@ -125,7 +125,9 @@ class _Indexer:
 
     def _predict_order(self) -> tuple[np.ndarray, Geometry] | None:
         """Packet numbers in display order, by their times. None if those cannot be relied on."""
-        scan, first, codec = self._scan, self._first, self._stream.codec_context.codec
+        scan = self._scan
+        first = self._first
+        codec = self._stream.codec_context.codec
         if scan.may_hide_frames or not (codec.intra_only or codec.canonical_name in _ONE_FRAME_A_PACKET):
             return None
         has_display_times = self._format in _STORES_DISPLAY_TIMES
@@ -162,7 +164,8 @@ class _Indexer:
                 f"every frame is damaged, or past the limit of {limits.MAX_FRAME_PIXELS:,} pixels"
             )
         order = np.array(list(dict.fromkeys(decoded.shown)))
-        pts, num_leading = self._scan.pts, self._first_after_keyframe(order)
+        pts = self._scan.pts
+        num_leading = self._first_after_keyframe(order)
         for number in decoded.failed:
             if not (self._first < number < num_leading and pts[number] <= pts[self._first]):
                 raise Unreadable(f"damaged at packet {number}")
@@ -176,7 +179,8 @@ class _Indexer:
     def _decode(self, stop: int) -> _Decoded:
         """Decodes from the first keyframe up to packet `stop`."""
         # Only the stream's own decoder passes the container's display matrix on to its frames.
-        decoder, decoded = self._stream.codec_context, _Decoded()
+        decoder = self._stream.codec_context
+        decoded = _Decoded()
         if decoder.is_open:
             decoder.flush_buffers()
         else:
@@ -204,8 +208,8 @@ class _Indexer:
         if decoded.geometry is None:
             # The container's pixel aspect overrides the codec's.
             aspect = self._stream.sample_aspect_ratio or self._stream.codec_context.sample_aspect_ratio
-            is_picture = is_picture_format(self._format)  # Viewers ignore a picture's print resolution.
-            decoded.geometry = Geometry.of(frame, None if is_picture else aspect)
+            is_image = is_image_format(self._format)  # Viewers ignore an image's print resolution.
+            decoded.geometry = Geometry.of(frame, None if is_image else aspect)
             decoded.is_interlaced = frame.interlaced_frame
 
 

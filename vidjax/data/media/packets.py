@@ -15,7 +15,7 @@ from vidjax.data.media.files import MediaFile, Unreadable, format_name
 
 NO_TIME = -(2**63)
 
-_PICTURE_CODECS = frozenset({"mjpeg", "png", "bmp", "webp", "tiff"})
+_IMAGE_CODECS = frozenset({"mjpeg", "png", "bmp", "webp", "tiff"})
 _NOT_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.dependent
 # In MP4 the packets of these codecs lie in the file just as the decoder takes them.
 _VERBATIM_CODECS = frozenset({"h264", "hevc", "av1", "vp9", "mpeg4", "prores"})
@@ -71,7 +71,7 @@ def video_streams(container: InputContainer) -> list[VideoStream]:
     return sorted(streams, key=lambda stream: not stream.disposition & Disposition.default)
 
 
-def is_picture_format(name: str) -> bool:
+def is_image_format(name: str) -> bool:
     return name.endswith("_pipe") or name == "mjpeg"
 
 
@@ -105,18 +105,24 @@ def is_plain_choice(container: InputContainer) -> bool:
 
 def _may_be_cover_art(container: InputContainer, stream: VideoStream) -> bool:
     context = stream.codec_context
-    return bool(container.streams.audio) and context is not None and context.name in _PICTURE_CODECS
+    return bool(container.streams.audio) and context is not None and context.name in _IMAGE_CODECS
 
 
 def scan_packets(container: InputContainer, stream: VideoStream) -> PacketScan:
     """Reads a stream from its start to its end."""
-    codec, kind = stream.codec_context.codec.canonical_name, format_name(container)
+    codec = stream.codec_context.codec.canonical_name
+    kind = format_name(container)
     is_irregular = _IRREGULAR_PACKET.get(codec)
     num_listed = len(stream.index_entries) if kind in ("mov", "avi") else 0
     extradata = {0: stream.codec_context.extradata}
-    values, corrupt, may_hide_frames = array.array("q"), [], False
+    values = array.array("q")
+    corrupt = []
+    may_hide_frames = False
     for number, packet in enumerate(_packets(container, stream)):
-        position, pts, dts, is_keyframe = packet.pos, packet.pts, packet.dts, packet.is_keyframe
+        position = packet.pos
+        pts = packet.pts
+        dts = packet.dts
+        is_keyframe = packet.is_keyframe
         values.extend(
             (
                 -1 if position is None else position,
@@ -136,7 +142,7 @@ def scan_packets(container: InputContainer, stream: VideoStream) -> PacketScan:
             extradata[0] = (extradata[0] or b"") + header
         if is_irregular and is_irregular(memoryview(packet)):
             may_hide_frames = True
-        if number == 0 and is_picture_format(kind) and is_photograph(memoryview(packet)):
+        if number == 0 and is_image_format(kind) and is_photograph(memoryview(packet)):
             break
     columns: np.ndarray = np.array(values).reshape(-1, 7).T
     positions, sizes, pts, dts, durations, is_keyframe, is_discarded = columns
@@ -178,7 +184,7 @@ def _is_join(dts: np.ndarray, durations: np.ndarray, is_keyframe: np.ndarray) ->
 
 
 def _mpeg4_header(packet: av.Packet) -> bytes:
-    """What precedes the picture. It names the encoder, whose quirks a decoder must know after a seek too."""
+    """What precedes the image. It names the encoder, whose quirks a decoder must know after a seek too."""
     return bytes(packet).partition(b"\0\0\1\xb6")[0]
 
 
@@ -227,7 +233,8 @@ class PacketReader:
             packet = next(packets, None)
             if packet is None or packet.size != size:
                 raise Unreadable(f"packet {number} is not where it was; did the file change?")
-            packet.pts, packet.dts = number, None
+            packet.pts = number
+            packet.dts = None
             yield packet
 
     def close(self) -> None:
@@ -237,7 +244,8 @@ class PacketReader:
             self._container = None
 
     def _copy(self, start: int, stop: int) -> Iterator[av.Packet]:
-        positions, sizes = self._table.positions[start:stop], self._table.sizes[start:stop]
+        positions = self._table.positions[start:stop]
+        sizes = self._table.sizes[start:stop]
         for position, size in zip(positions.tolist(), sizes.tolist(), strict=True):
             data = self._file.read_at(position, size)
             packet = av.Packet(len(data))  # Allocated by FFmpeg, with the padding that decoders read.
@@ -267,7 +275,8 @@ class PacketReader:
     def _seek_before(self, start: int) -> bool:
         """Moves to a known packet at or before `start`. A seek may land late, so this aims ever earlier."""
         assert self._container is not None
-        table, stream = self._table, self._stream()
+        table = self._table
+        stream = self._stream()
         by_byte = format_name(self._container) in _SEEKS_BY_BYTE
         target = start
         while target > 0:

@@ -29,7 +29,8 @@ def read_points(path: str) -> np.ndarray:
 
 
 def _parse(path: str, *version: object) -> np.ndarray:
-    data, suffix = as_path(path).read_bytes(), suffix_of(path)
+    data = as_path(path).read_bytes()
+    suffix = suffix_of(path)
     try:
         if suffix == ".npy":
             points = np.load(io.BytesIO(data), allow_pickle=False)

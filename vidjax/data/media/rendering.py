@@ -15,7 +15,8 @@ _UNSPECIFIED = 2  # ITU-T H.273, for primaries, transfer and matrix alike.
 _MATRICES = {1: "bt709", 2: "unknown", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc"}
 _FAST_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv422p", "yuvj422p"})
 _MIN_FAST_WIDTH = 128  # The fast path shares chroma between two pixels, which shows in narrower frames.
-_BT2020, _BT2020_CONSTANT_LUMINANCE = 9, 10
+_BT2020 = 9
+_BT2020_CONSTANT_LUMINANCE = 10
 
 
 class Canvas:
@@ -118,7 +119,8 @@ class Renderer:
 
 def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> list[tuple[str, str]]:
     """The filters that take `box` of a stored frame, already cut, to `size`."""
-    (top, left, height, width), (new_height, new_width) = box, size
+    (top, left, height, width) = box
+    (new_height, new_width) = size
     scale = f"w={new_width}:h={new_height}:flags=bilinear+full_chroma_int{'+accurate_rnd' * precise}"
     scale += _chroma_position("v", top, height, step=4 // frame.format.chroma_height(4))
     scale += _chroma_position("h", left, width, step=4 // frame.format.chroma_width(4))
@@ -137,7 +139,8 @@ def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> 
 
 def _chroma_position(axis: str, start: int, length: int, *, step: int) -> str:
     """The scaler's option that realigns chroma, `step` pixels to a sample, after a cut through a sample."""
-    early, excess = start % step, -length % step
+    early = start % step
+    excess = -length % step
     if not early and not excess:
         return ""
     # In 1/256 pixel. The scaler squeezes an excess into the box, which shifts the middle by half of it.

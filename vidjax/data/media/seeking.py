@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import av
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
-from av.video.frame import PictureType
+from av.video.frame import ImageType
 
 from vidjax.data.media import decoders, limits
 from vidjax.data.media.files import Unreadable
 from vidjax.data.media.frame_index import FrameIndex
 from vidjax.data.media.packets import PacketReader
 
-_STANDS_ALONE = (PictureType.I, PictureType.NONE)  # Codecs with one kind of frame do not name it.
+_STANDS_ALONE = (ImageType.I, ImageType.NONE)  # Codecs with one kind of frame do not name it.
 
 
 class _Fault(Exception):
@@ -62,7 +62,8 @@ class _Seeker:
         self._is_careful = False
 
     def decode(self, start: int, stop: int) -> Iterator[av.VideoFrame]:
-        keyframes, step = self._index.keyframes, 1
+        keyframes = self._index.keyframes
+        step = 1
         while True:
             try:
                 yield from self._decode_run(start, stop)
@@ -85,16 +86,20 @@ class _Seeker:
         return f"damaged at frame {frames[0]} ({self._index.timestamps[frames[0]]:.2f} s)"
 
     def _reset_decoder(self, start: int) -> VideoCodecContext:
-        settings, extradata = self._index.decoder, self._index.packets.extradata_at(start)
+        settings = self._index.decoder
+        extradata = self._index.packets.extradata_at(start)
         if self._decoder is None or extradata is not self._extradata:
             strict = not (self._is_careful and settings.codec in decoders.MARKS_DAMAGE)
-            self._decoder, self._extradata = settings.new_decoder(extradata, strict=strict), extradata
+            self._decoder = settings.new_decoder(extradata, strict=strict)
+            self._extradata = extradata
         else:
             self._decoder.flush_buffers()
         return self._decoder
 
     def _decode_run(self, start: int, stop: int) -> Iterator[av.VideoFrame]:
-        index, wanted, decoder = self._index, self._wanted, self._reset_decoder(start)
+        index = self._index
+        wanted = self._wanted
+        decoder = self._reset_decoder(start)
         ranks = dict(enumerate(index.ranks[start:stop].tolist(), start))
         is_first_run = start == index.keyframes[0]
         # Frames shown before the keyframe lack references here, so their faults mean nothing.
@@ -104,7 +109,8 @@ class _Seeker:
         if self._is_careful:
             in_run = (index.frame_packets >= start) & (index.frame_packets < stop)
             missing |= needed.intersection(index.frame_packets[in_run].tolist())
-        has_started, last_rank = is_first_run, -1
+        has_started = is_first_run
+        last_rank = -1
 
         for number, packet in enumerate(itertools.chain(self._reader.read(start, stop), [None]), start):
             if may_skip:

@@ -14,7 +14,9 @@ NUM_HASHED = 4  # Frames, or stretches of a spectrogram.
 HASH_BYTES = 8 * NUM_HASHED
 LAYOUT_BYTES = 48
 _SIDE = 32
-_SAMPLE_RATE, _MAX_SECONDS, _WINDOW = 8000, 30.0, 256
+_SAMPLE_RATE = 8000
+_MAX_SECONDS = 30.0
+_WINDOW = 256
 
 
 class Fingerprint(NamedTuple):

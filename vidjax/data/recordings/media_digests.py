@@ -21,7 +21,8 @@ from vidjax.data.recordings.identity import digest_of, make_identity
 _NUM_SAMPLED = 8
 _FEW_SIZES = 3  # With no more than this, the bit rate is constant, and sizes say nothing about content.
 _START_CODE = b"\0\0\1"
-_JPEG_SCAN, _JPEG_END = 0xDA, b"\xff\xd9"
+_JPEG_SCAN = 0xDA
+_JPEG_END = b"\xff\xd9"
 
 
 class _Packets(NamedTuple):

@@ -22,7 +22,8 @@ class InMemory(Storage):
     array: np.ndarray
     rate: float | None = None
     # Two arrays are the same storage only if they are one object.
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def footage(self, path: str, fps: float) -> Footage:
         from vidjax.data.media.frames import ArrayFrames
@@ -81,7 +82,7 @@ def from_arrays(
     """A dataset for `vidjax.train` and `Model.evaluate`. The arrays can differ in size, and are not copied.
 
     Args:
-        arrays: uint8 videos [T, H, W, 3] or pictures [H, W, 3], sound [samples], or clouds [M, 3].
+        arrays: uint8 videos [T, H, W, 3] or images [H, W, 3], audio [samples], or clouds [M, 3].
         labels: for each, a class name or number, or a list of names.
         validation: more arrays and their labels. Without them, a fifth of each class is held out.
         rate: frames or samples a second.
@@ -100,7 +101,7 @@ def from_arrays(
                 raise UserError(
                     f"Label {index} is a row of numbers. Give one class number, or a list of names."
                 )
-            path = f"{'validation ' * (split == 'val')}array {index}"
+            path = f"validation array {index}" if split == "val" else f"array {index}"
             example = Example(path, tuple(map(str, np.ravel(name))), storage=InMemory(np.asarray(item), rate))
             rows.append(Row(path, split, example))
     return assemble("the arrays", rows)

@@ -24,12 +24,10 @@ from vidjax.storage import (
 )
 
 _SHARD = re.compile(r"(.*)-\d{5,}-of-(\d{5,})(.*)")
-_FRAMES, _SOUND, _INDEX, _TEXT = (
-    "image/encoded",
-    "WAVEFORM/feature/floats",
-    "clip/label/index",
-    "clip/label/text",
-)
+_FRAMES = "image/encoded"
+_SOUND = "WAVEFORM/feature/floats"
+_INDEX = "clip/label/index"
+_TEXT = "clip/label/text"
 _SAMPLE_RATE = 48_000  # What DMVR's writer resamples to. It does not record that.
 
 

@@ -1,4 +1,4 @@
-"""A folder of pictures beside a folder of their masks, with the split above or below those."""
+"""A folder of images beside a folder of their masks, with the split above or below those."""
 
 import contextlib
 import logging
@@ -25,7 +25,7 @@ from vidjax.storage import (
 
 logger = logging.getLogger(__name__)
 
-_PICTURE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
+_IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
 _MASK_FOLDERS = {"masks", "mask", "annotations", "labels", "ann_dir", "segmentationclass"}
 _MASK_ENDING = re.compile(r"[_.-](mask|label|seg|gt)$", re.IGNORECASE)
 _CLASS_FILES = (
@@ -50,32 +50,31 @@ def has_masks(data: Data) -> bool:
         return False
     splits = [root / name for name in names_in(root) if folder_split(name)]
     names = {name.lower() for folder in (root, *splits) if folder.is_dir() for name in names_in(folder)}
-    return bool(names & _PICTURE_FOLDERS and names & _MASK_FOLDERS) and all(_find(root))
+    return bool(names & _IMAGE_FOLDERS and names & _MASK_FOLDERS) and all(_find(root))
 
 
 def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
-    """With `verify`, a mask that does not fit its picture or the classes is an error now, not in mid-run."""
+    """With `verify`, a mask that does not fit its image or the classes is an error now, not in mid-run."""
     root = as_path(data.location)
-    pictures, masks = _find(root) if root.is_dir() else ({}, {})
-    if not (pictures and masks):
+    images, masks = _find(root) if root.is_dir() else ({}, {})
+    if not (images and masks):
         problem = (
             "is not a folder"
             if not root.is_dir()
-            else f"has no {'masks' if pictures else 'pictures'} where they belong"
+            else f"has no {'masks' if images else 'images'} where they belong"
         )
         raise UserError(
             f"{data.location} {problem}. Segmentation needs [split/]images/NAME.jpg beside "
             "[split/]masks/NAME.png."
         )
     masks = {
-        key if key in pictures else (key[0], _MASK_ENDING.sub("", key[1])): path
-        for key, path in masks.items()
+        key if key in images else (key[0], _MASK_ENDING.sub("", key[1])): path for key, path in masks.items()
     }
     labelled = {split for split, _ in masks}
-    if unmasked := [path for key, path in pictures.items() if key not in masks and key[0] in labelled]:
-        raise UserError(f"{len(unmasked)} picture(s) have no mask of the same name: {listing(unmasked, 3)}.")
-    if unused := [path for key, path in masks.items() if key not in pictures]:
-        raise UserError(f"{len(unused)} mask(s) have no picture of the same name: {listing(unused, 3)}.")
+    if unmasked := [path for key, path in images.items() if key not in masks and key[0] in labelled]:
+        raise UserError(f"{len(unmasked)} image(s) have no mask of the same name: {listing(unmasked, 3)}.")
+    if unused := [path for key, path in masks.items() if key not in images]:
+        raise UserError(f"{len(unused)} mask(s) have no image of the same name: {listing(unused, 3)}.")
     if UNSPLIT in labelled and len(labelled) > 1:
         raise UserError(
             f"{next(path for key, path in masks.items() if key[0] == UNSPLIT)} is in no split, but other "
@@ -100,7 +99,7 @@ def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
         logger.info(f"{root} has no classes.txt: naming the classes by their values, 0 to {len(names) - 1}.")
 
     splits = defaultdict(list)
-    for key, path in pictures.items():
+    for key, path in images.items():
         splits[key[0]].append(
             Example(path, storage=Masked(masks[key], names, is_black_and_white))
             if key in masks
@@ -108,16 +107,16 @@ def read_masked_folders(data: Data, *, verify: bool) -> Dataset:
         )
     for key in checked if verify else ():
         with contextlib.suppress(MediaError):  # A broken file is reported where it is used.
-            Masked(masks[key], names, is_black_and_white).mask(pictures[key])
+            Masked(masks[key], names, is_black_and_white).mask(images[key])
     return Dataset(str(root), dict(splits), names)
 
 
 def _find(root: Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str], str]]:
-    """The paths of the pictures and of the masks, by split and name."""
+    """The paths of the images and of the masks, by split and name."""
     found: tuple[dict[tuple[str, str], str], ...] = ({}, {})
     for parts in walk(root):
         is_mask = is_in_mask_folder(parts)
-        role = [part for part in parts[:-1] if part.lower() in _PICTURE_FOLDERS | _MASK_FOLDERS]
+        role = [part for part in parts[:-1] if part.lower() in _IMAGE_FOLDERS | _MASK_FOLDERS]
         if not role or suffix_of(parts[-1]) not in SUFFIXES["image"] | {".gif"}:
             continue
         folders = [part for part in parts[:-1] if part not in role]
@@ -125,7 +124,7 @@ def _find(root: Path) -> tuple[dict[tuple[str, str], str], dict[tuple[str, str],
         name = "/".join([*(part for part in folders if part != split), parts[-1].rpartition(".")[0]])
         path = join(root, *parts)
         if (other := found[is_mask].setdefault((folder_split(split or "") or UNSPLIT, name), path)) != path:
-            raise UserError(f"{other} and {path} have the same name, so pictures and masks cannot be paired.")
+            raise UserError(f"{other} and {path} have the same name, so images and masks cannot be paired.")
     return found[0], found[1]
 
 

@@ -33,7 +33,8 @@ class MediaFiles:
         if not self.root.is_dir():
             raise UserError(f"--data-root {self.root} is not a folder.")
         self._prefix = str(self.root)
-        self._is_given, self._kind = bool(data.root), kind
+        self._is_given = bool(data.root)
+        self._kind = kind
         self.missing: list[str] = []
         self.loses_files = False  # Set by a reader whose dataset normally lacks some.
 

@@ -191,7 +191,8 @@ def ucf101(path: Path, media: MediaFiles, data: Data) -> Annotations:
     """The class is the folder in each row, since the test lists have no label."""
     match = UCF_FILE.fullmatch(path.name)
     assert match is not None
-    table, fold = read_class_table(path.with_name("classInd.txt"), data.encoding), data.fold or match[2] or 1
+    table = read_class_table(path.with_name("classInd.txt"), data.encoding)
+    fold = data.fold or match[2] or 1
 
     def rows() -> Iterator[Row]:
         for split in ("test",) if match[1] == "test" else ("train", "test"):

@@ -35,7 +35,8 @@ from vidjax.storage import (
 GROUP = 16
 CODEC = "h264"
 _ROW = np.dtype([("timestamp", "<f8"), ("offset", "<u8"), ("length", "<u4"), ("checksum", "<u4")])
-_AUDIO_RATE, _AUDIO_BIT_RATE = 48_000, 64_000
+_AUDIO_RATE = 48_000
+_AUDIO_BIT_RATE = 64_000
 _READ_BYTES = 2**27  # Of decoded frames at a time, so that a video of any length fits in memory.
 
 
@@ -110,7 +111,9 @@ class _PackedVideo:
     rotation = 0
 
     def __init__(self, packed: Packed, name: str):
-        self._name, self.size, self.duration = name, (packed.height, packed.width), packed.duration
+        self._name = name
+        self.size = (packed.height, packed.width)
+        self.duration = packed.duration
         self._packed = packed
         data = packed.read(name, packed.offset, packed.table_end - packed.offset)
         if zlib.crc32(data) != packed.table_checksum:
@@ -171,7 +174,8 @@ def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, f
         ):
             table[index] = (table[index]["timestamp"], shard.tell(), len(packet), zlib.crc32(packet))
             shard.write(packet)
-    sound, problem = b"", None
+    sound = b""
+    problem = None
     try:
         sound = _encode_sound(example.storage.audio(example.path, _AUDIO_RATE, begin, seconds))
     except MediaError as error:
@@ -194,7 +198,8 @@ def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, f
 def _encode(video: Footage, indices: np.ndarray, size: Size, quality: int) -> Iterator[bytes]:
     encoder: Any = av.CodecContext.create("libx264", "w")
     encoder.height, encoder.width = size
-    encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
+    encoder.pix_fmt = "yuv420p"
+    encoder.thread_count = 1
     encoder.time_base, encoder.framerate = (
         Fraction(1, 25),
         Fraction(25),
@@ -221,7 +226,8 @@ def _encode_sound(samples: np.ndarray) -> bytes:
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("aac", rate=_AUDIO_RATE, layout="mono", bit_rate=_AUDIO_BIT_RATE)
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        frame.sample_rate, frame.pts = _AUDIO_RATE, 0
+        frame.sample_rate = _AUDIO_RATE
+        frame.pts = 0
         container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return file.getvalue()

@@ -14,9 +14,11 @@ from vidjax.storage import (
 )
 from vidjax.storage.records import read_record
 
-FORMAT, VERSION = "vidjax prepared dataset", 2
+FORMAT = "vidjax prepared dataset"
+VERSION = 2
 # The second exists while the dataset is being written, and the first once it is whole.
-RECORD_FILE, PLAN_FILE = "prepared.json", "preparing.json"
+RECORD_FILE = "prepared.json"
+PLAN_FILE = "preparing.json"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -30,9 +30,9 @@ def split_folders(root: str, files: Sequence[Parts], class_names: Collection[str
         return {}
     for split, count in Counter(named.values()).items():
         if count > 1:
-            twins = " and ".join(name for name in named if named[name] == split)
+            folders = " and ".join(name for name in named if named[name] == split)
             raise UserError(
-                f"{root} has both {twins}, so its {split} split is ambiguous. Merge or rename them."
+                f"{root} has both {folders}, so its {split} split is ambiguous. Merge or rename them."
             )
     return named
 

@@ -56,7 +56,8 @@ class Record(Storage):
         if _is_array_record(self.file):  # There `offset` counts records.
             return _array_record(self.file).read([self.offset])[0]
         stored = self._stored_bytes(path) if self.preloaded is None else self.preloaded
-        data, checksum = stored[: self.length], stored[self.length :]
+        data = stored[: self.length]
+        checksum = stored[self.length :]
         if checksum != struct.pack("<I", _masked_checksum(data)):
             raise MediaError(f"{path}: the record is damaged: its checksum is wrong")
         return data

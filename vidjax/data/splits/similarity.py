@@ -10,7 +10,8 @@ import numpy as np
 from vidjax.data.recordings import Fingerprint
 
 # A copy's hashes differ in at most this many of their 256 bits, and its layout by this many levels (RMS).
-_COPY_BITS, _COPY_LEVELS = 48, 3.5
+_COPY_BITS = 48
+_COPY_LEVELS = 3.5
 _MAX_BRIGHTNESS_SHIFT = 8.0
 # Distances between layouts at unit contrast: 0.2 is a correlation of 0.98, and 0.45 one of 0.9.
 _COPY_LAYOUT = 0.25
@@ -36,7 +37,8 @@ def unit_layouts(layouts: np.ndarray) -> np.ndarray:
 def near_pairs(fingerprints: Fingerprint) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers [2, pairs]: of copies, and of views of one scene from a fixed camera."""
     units = unit_layouts(fingerprints.layout)
-    copies, scenes = [np.zeros((2, 0), int)], [np.zeros((2, 0), int)]
+    copies = [np.zeros((2, 0), int)]
+    scenes = [np.zeros((2, 0), int)]
     for order, num_neighbours in _sorts(units):
         ordered = units[order]
         for gap in range(1, num_neighbours + 1):
