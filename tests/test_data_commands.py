@@ -48,10 +48,12 @@ def test_check_finds_each_kind_of_problem(command, data):
         assert finding in report
 
 
-def test_check_lets_splits_share_a_file_but_not_its_seconds(command, data):
+def test_check_names_a_recording_in_two_splits_even_if_its_segments_differ(command, data):
     rows = "path,label,start,end,split\nval/up/000.mp4,a,0,1,train\nval/up/000.mp4,a,{},1.5,val\n"
     (data / "list.csv").write_text(rows.format(1))
-    assert "shorter than a clip of 1.9 s: 2" in command("check", data / "list.csv").out
+    report = command("check", data / "list.csv", status=1).out
+    assert "shorter than a clip of 1.9 s: 2" in report
+    assert "in more than one split: 1" in report
     (data / "list.csv").write_text(rows.format(0.9) + "val/up/000.mp4,a,9,10,val\n")
     report = command("check", data / "list.csv", status=1).out
     assert "in more than one split: 1" in report

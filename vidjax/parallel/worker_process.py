@@ -17,7 +17,6 @@ import traceback
 import weakref
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from vidjax.errors import UserError
@@ -151,6 +150,8 @@ def _rebuild_error(error_type: type[Exception], arguments: tuple[Any, ...]) -> E
 
 
 def _encode(value: object) -> _Message:
+    import cloudpickle  # Here, so that the models import without it.
+
     buffers: list[pickle.PickleBuffer] = []
     header = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
     return [memoryview(header), *(buffer.raw() for buffer in buffers)]
