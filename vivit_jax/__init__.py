@@ -1,7 +1,33 @@
-"""ViViT in its four variants, with converters for public ViT and ViViT checkpoints."""
+"""ViViT in its four variants, its replaceable parts, and converters for public ViT and ViViT checkpoints."""
 
+from vidjax.layers.transformer import Mlp
+from vivit_jax import export
+from vivit_jax.block import Attention, Block
 from vivit_jax.converting.converter import convert, from_pretrained
 from vivit_jax.model import ViViT
+from vivit_jax.pooling import ClassTokenPool, MaxPool, MeanPool, Pool, SumPool
+from vivit_jax.positions import LearnedPositions, Positions
 from vivit_jax.sizes import SIZES
+from vivit_jax.tokens import BeforeBlocks, TokenGrid
 
-__all__ = ["SIZES", "ViViT", "convert", "from_pretrained"]
+# Set here because the export builds on the converter, which builds on the model.
+ViViT.write_transformers = export.write_transformers
+
+__all__ = [
+    "SIZES",
+    "Attention",
+    "BeforeBlocks",
+    "Block",
+    "ClassTokenPool",
+    "LearnedPositions",
+    "MaxPool",
+    "MeanPool",
+    "Mlp",
+    "Pool",
+    "Positions",
+    "SumPool",
+    "TokenGrid",
+    "ViViT",
+    "convert",
+    "from_pretrained",
+]

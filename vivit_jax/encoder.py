@@ -1,12 +1,18 @@
-"""One transformer encoder: positions, an optional class token, blocks and the final norm."""
+"""One transformer encoder (section 3.1): positions, a class token, blocks, the final norm and pooling."""
 
-from collections.abc import Callable
+import functools
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.layers import BlockStack, LayerNorm, Noise, TransformerShape, constrain_batch
+from vivit_jax.factorised import AttentionStep
+from vivit_jax.parts import Part
+from vivit_jax.pooling import ClassTokenPool
+from vivit_jax.tokens import TokenGrid
+
+_POSITION_INIT = nnx.initializers.normal(0.02)
 
 
 class Encoder(nnx.Module):
@@ -15,36 +21,79 @@ class Encoder(nnx.Module):
     def __init__(
         self,
         shape: TransformerShape,
-        grid: tuple[int, int, int],
-        make_block: Callable[..., nnx.Module],
+        grid: TokenGrid,
         *,
-        class_token: bool,
+        steps: tuple[AttentionStep, ...],
+        attention: Part,
+        block: Part,
+        positions: Part,
+        before_blocks: Part,
+        pooling: Part,
         stochastic_depth: float,
         rngs: nnx.Rngs,
     ):
-        position_init = nnx.initializers.normal(0.02)
-        self.positions = nnx.Param(position_init(rngs.params(), (*grid, shape.width)))
-        self.class_token = nnx.Param(jnp.zeros(shape.width)) if class_token else None
-        self.class_position = nnx.Param(position_init(rngs.params(), (shape.width,))) if class_token else None
-        self.blocks = BlockStack(make_block, shape.depth, stochastic_depth=stochastic_depth, rngs=rngs)
-        self.norm = LayerNorm(shape.width, epsilon=shape.norm_epsilon, rngs=rngs)
+        self.pool = pooling(shape=shape, rngs=rngs)
+        has_class_token = self.pool.uses_class_token
+        self.class_token = nnx.Param(jnp.zeros(shape.width)) if has_class_token else None
 
-    def __call__(self, tokens: jax.Array, noise: Noise, *, first_only: bool = False) -> jax.Array:
+        self.position_encoding = positions(shape=shape, grid=grid, rngs=rngs)
+        has_table = self.position_encoding.uses_table
+        self.positions = _table((*grid.size, shape.width), rngs) if has_table else None
+        self.class_position = _table((shape.width,), rngs) if has_table and has_class_token else None
+
+        grid = grid.with_more_prefix(int(has_class_token))
+        self.before_blocks = before_blocks(shape=shape, grid=grid, rngs=rngs)
+        grid = grid.with_more_prefix(self.before_blocks.num_added_tokens)
+
+        make_block = functools.partial(block, shape=shape, grid=grid, steps=steps, attention=attention)
+        self.blocks = BlockStack(make_block, shape.depth, stochastic_depth=stochastic_depth, rngs=rngs)
+        has_norm = self.pool.uses_final_norm
+        self.norm = LayerNorm(shape.width, epsilon=shape.norm_epsilon, rngs=rngs) if has_norm else None
+
+    def __call__(self, patches: jax.Array, noise: Noise, *, for_pooling: bool = False) -> jax.Array:
         """Maps [B, ..., N, D] to the same, with the class token in front if there is one.
 
-        With `first_only` the last block computes the first token alone, and [B, ..., 1, D] comes back.
+        With `for_pooling`, tokens that the pooling does not read may be left out.
         """
-        tokens = constrain_batch(noise.at("positions").dropout(self.with_positions(tokens)))
-        options = {"first_only": True} if first_only else {}
-        return self.norm(self.blocks(tokens, noise, **options))
+        tokens = self.block_inputs(patches, noise)
+        if for_pooling and self._can_compute_class_token_alone():
+            tokens = self.blocks(tokens, noise, first_only=True)
+        else:
+            tokens = self._without_added_tokens(self.blocks(tokens, noise))
+        return tokens if self.norm is None else self.norm(tokens)
 
-    def with_positions(self, tokens: jax.Array) -> jax.Array:
-        *_, length, width = tokens.shape
-        positions = self.positions[...].reshape(-1, length, width)  # One row of N, or one for each time.
-        tokens += (positions[0] if len(positions) == 1 else positions).astype(tokens.dtype)
-        if self.class_token is not None and self.class_position is not None:
-            first = (self.class_token[...] + self.class_position[...]).astype(tokens.dtype)
-            tokens = jnp.concatenate(
-                [jnp.broadcast_to(first, (*tokens.shape[:-2], 1, width)), tokens], axis=-2
-            )
-        return tokens
+    def pooled(self, patches: jax.Array, noise: Noise) -> jax.Array:
+        """Maps [B, ..., N, D] to [B, ..., D]."""
+        return self.pool(self(patches, noise, for_pooling=True))
+
+    def block_inputs(self, patches: jax.Array, noise: Noise) -> jax.Array:
+        """The tokens that the first block takes."""
+        tokens = noise.at("positions").dropout(self.with_positions(patches))
+        return constrain_batch(self.before_blocks(tokens, noise.at("before_blocks")))
+
+    def with_positions(self, patches: jax.Array) -> jax.Array:
+        """Equation 1: the class token, then the patches, each with its position."""
+        table = None if self.positions is None else self.positions[...]
+        patches = self.position_encoding(patches, table)
+        if self.class_token is None:
+            return patches
+        class_token = self.class_token[...]
+        if self.class_position is not None:
+            class_token = class_token + self.class_position[...]
+        class_tokens = jnp.broadcast_to(class_token.astype(patches.dtype), patches[..., :1, :].shape)
+        return jnp.concatenate([class_tokens, patches], axis=-2)
+
+    def _can_compute_class_token_alone(self) -> bool:
+        """A changed block may mix its tokens in any way, so it always computes them all."""
+        return type(self.pool) is ClassTokenPool and self.blocks.stacked.is_stock()
+
+    def _without_added_tokens(self, tokens: jax.Array) -> jax.Array:
+        if not self.before_blocks.num_added_tokens:
+            return tokens
+        start = int(self.class_token is not None)
+        stop = start + self.before_blocks.num_added_tokens
+        return jnp.concatenate([tokens[..., :start, :], tokens[..., stop:, :]], axis=-2)
+
+
+def _table(shape: tuple[int, ...], rngs: nnx.Rngs) -> nnx.Param[jax.Array]:
+    return nnx.Param(_POSITION_INIT(rngs.params(), shape))

@@ -1,44 +1,70 @@
-"""Attention split into space and time (Models 3 and 4, section 3.3), on tokens [B, time, space, ...]."""
+"""Which tokens attend to which, in each of the four models (section 3.3)."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 
-from vidjax.layers import AttentionBranch, AttentionPattern, MlpBranch, Noise, TransformerShape, attention
+from vidjax.layers import AttentionPattern, Noise
 
 AttentionOrder = Literal["space_time", "time_space"]
 
-
-def attention_over_time(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise) -> jax.Array:
-    """Lets each token of [B, T, S, heads, d] attend to the same position at the other times."""
-    return attention(query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2), noise).swapaxes(1, 2)
+# Applies `attend`, which works along the N of [B, ..., N, heads, d], to a query, key and value.
+Factorisation = Callable[[AttentionPattern, jax.Array, jax.Array, jax.Array, Noise], jax.Array]
 
 
-def factorised_dot_product(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise) -> jax.Array:
-    """Half of the heads attend over time and half over space. Time is first, as in the official code."""
-    queries, keys, values = (jnp.split(array, 2, axis=-2) for array in (query, key, value))
-    temporal = attention_over_time(queries[0], keys[0], values[0], noise.at("time"))
-    spatial = attention(queries[1], keys[1], values[1], noise.at("space"))
+def over_sequence(
+    attend: AttentionPattern, query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise
+) -> jax.Array:
+    """Each token attends to its own sequence: the whole clip, or one time of [B, time, space, heads, d]."""
+    return attend(query, key, value, noise)
+
+
+def over_time(
+    attend: AttentionPattern, query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise
+) -> jax.Array:
+    """Each token of [B, time, space, heads, d] attends to the same place at all times."""
+    attended = attend(query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2), noise)
+    return attended.swapaxes(1, 2)
+
+
+def over_time_and_space(
+    attend: AttentionPattern, query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise
+) -> jax.Array:
+    """Half of the heads attend over time, and half over space.
+
+    The paper puts the spatial heads first. Here time is first, as in the official code.
+    """
+    time_query, space_query = jnp.split(query, 2, axis=-2)
+    time_key, space_key = jnp.split(key, 2, axis=-2)
+    time_value, space_value = jnp.split(value, 2, axis=-2)
+    temporal = over_time(attend, time_query, time_key, time_value, noise.at("time"))
+    spatial = over_sequence(attend, space_query, space_key, space_value, noise.at("space"))
     return jnp.concatenate([temporal, spatial], axis=-2)
 
 
-class FactorisedSelfAttentionBlock(nnx.Module):
-    """Attention over space and attention over time, each with its own weights, then the MLP."""
+@dataclasses.dataclass(frozen=True)
+class AttentionStep:
+    """One of the attentions that a block runs before its MLP.
 
-    def __init__(self, shape: TransformerShape, order: AttentionOrder, *, rngs: nnx.Rngs):
-        self.order = order
-        self.attention = AttentionBranch(shape, rngs=rngs)
-        self.temporal_attention = AttentionBranch(shape, rngs=rngs)
-        self.mlp = MlpBranch(shape, rngs=rngs)
+    Attributes:
+        name: the block's attribute for it, and so the name of its weights.
+        noise_site: where it draws its dropout and stochastic depth.
+    """
 
-    def __call__(self, tokens: jax.Array, noise: Noise) -> jax.Array:
-        for axis, (branch, pattern) in self.attentions().items():
-            tokens = branch(tokens, noise.at(axis), pattern)
-        return self.mlp(tokens, noise.at("mlp"))
+    name: str
+    noise_site: str
+    factorisation: Factorisation
 
-    def attentions(self) -> dict[str, tuple[AttentionBranch, AttentionPattern]]:
-        """What comes before the MLP, in order."""
-        space, time = (self.attention, attention), (self.temporal_attention, attention_over_time)
-        return {axis: space if axis == "space" else time for axis in self.order.split("_")}
+
+def attention_steps(variant: str, order: AttentionOrder) -> tuple[AttentionStep, ...]:
+    """The attentions of each block, in the order in which they run."""
+    if variant == "factorised_self_attention":  # Model 3: two attentions, each with its own weights.
+        space = AttentionStep("attention", "space", over_sequence)  # Equation 4.
+        time = AttentionStep("temporal_attention", "time", over_time)  # Equation 5.
+        return (space, time) if order == "space_time" else (time, space)
+    if variant == "factorised_dot_product":  # Model 4: one attention, whose heads are split.
+        return (AttentionStep("attention", "attention", over_time_and_space),)
+    return (AttentionStep("attention", "attention", over_sequence),)  # Models 1 and 2.

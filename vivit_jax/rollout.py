@@ -4,27 +4,41 @@ import jax
 import jax.numpy as jnp
 
 from vidjax.layers import Noise
+from vivit_jax.block import Attention
 from vivit_jax.encoder import Encoder
 
 
-def rollout(encoder: Encoder, tokens: jax.Array, pooled_share: jax.Array) -> jax.Array:
-    """Follows the pooled output back to `tokens` [B, ..., N, D], and returns their shares [B, ..., N].
+def rollout(encoder: Encoder, patches: jax.Array, sequence_weights: jax.Array) -> jax.Array:
+    """Follows the pooled output back to `patches` [B, ..., N, D], and returns their weights [B, ..., N].
 
-    `pooled_share` [B, ...] is the weight of each sequence. Heads are averaged, and a residual passes half.
+    `sequence_weights` [B, ...] is the weight of each sequence. It starts on the class token if there is
+    one, and otherwise evenly on the patches. Heads are averaged, and a residual passes half.
     """
-    tokens, layers = encoder.with_positions(tokens), []
+    # Forwards, keeping each attention with its input.
+    attentions: list[tuple[Attention, jax.Array]] = []
+    tokens = encoder.block_inputs(patches, Noise())
     for block in encoder.blocks.unstacked():
-        for branch, pattern in block.attentions().values():
-            layers.append((pattern, *branch.heads(tokens)[:2]))
-            tokens = branch(tokens, Noise(), pattern)
-        tokens = block.mlp(tokens, Noise())
-    has_class_token, length = encoder.class_token is not None, tokens.shape[-2]
-    shares = pooled_share[..., None] * (
-        jnp.arange(length) == 0 if has_class_token else jnp.ones(length) / length
-    )
-    for pattern, query, key in reversed(layers):
-        # Attention is linear in its values, so its transpose moves the shares without forming the matrix.
-        each_head = jnp.broadcast_to(shares[..., None, None], (*query.shape[:-1], 1))
-        _, transposed = jax.vjp(lambda values: pattern(query, key, values, Noise()), each_head)  # noqa: B023
-        shares = (shares + transposed(each_head)[0].mean((-2, -1))) / 2
-    return shares[..., int(has_class_token) :]
+        branch_input = tokens
+        for step in block.steps:
+            attentions.append((getattr(block, step.name), branch_input))
+            branch_input = block.run_branch(step.name, branch_input, Noise())
+        tokens = block(tokens, Noise())
+
+    num_patches = patches.shape[-2]
+    num_prefix = tokens.shape[-2] - num_patches
+    index = jnp.arange(tokens.shape[-2])
+    pooled_from = index == 0 if encoder.class_token is not None else (index >= num_prefix) / num_patches
+
+    weights = sequence_weights[..., None] * pooled_from
+    for attention, branch_input in reversed(attentions):
+        weights = (weights + _back_through(attention, branch_input, weights)) / 2
+    return weights[..., num_prefix:]
+
+
+def _back_through(attention: Attention, tokens: jax.Array, weights: jax.Array) -> jax.Array:
+    """Moves the outputs' weights [B, ..., N] to the tokens that they attended to."""
+    query, key, value = attention.heads(tokens)
+    # Attention is linear in its values, so its transpose moves the weights without forming the matrix.
+    _, transpose = jax.vjp(lambda value: attention.mix(query, key, value, Noise()), value)
+    (moved,) = transpose(jnp.broadcast_to(weights[..., None, None], value.shape).astype(value.dtype))
+    return moved.mean(axis=(-2, -1))

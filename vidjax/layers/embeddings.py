@@ -12,22 +12,25 @@ from vidjax.layers.products import matmul
 
 
 def as_clips(inputs: jax.Array, built_for: tuple[int, ...], model: str) -> jax.Array:
-    """Checks a batch for a backbone that takes any size, and gives pictures a time axis."""
+    """Checks a batch for a backbone that takes any size, and gives images a time axis."""
     if inputs.ndim != len(built_for) + 1 or inputs.shape[-1] != built_for[-1]:
-        expected = "clips [B, T, H, W," if len(built_for) == 4 else "pictures [B, H, W,"
+        expected = "clips [B, T, H, W," if len(built_for) == 4 else "images [B, H, W,"
         raise UserError(
             f"This {model} takes {expected} {built_for[-1]}], but got an array of shape {inputs.shape}."
         )
     if not jnp.issubdtype(inputs.dtype, jnp.floating):
         raise UserError(f"{model} takes normalised floating-point values, not {inputs.dtype}.")
-    return jnp.asarray(inputs) if inputs.ndim == 5 else jnp.asarray(inputs)[:, None]
+    inputs = jnp.asarray(inputs)
+    is_video = inputs.ndim == 5
+    return inputs if is_video else inputs[:, None]
 
 
 class TubeletEmbedding(nnx.Module):
-    """A convolution whose stride is its kernel, computed as one reshape and one matrix product."""
+    """A convolution whose stride is its kernel, computed as one reshape and one matmul."""
 
     def __init__(self, tubelet_size: tuple[int, int, int], channels: int, width: int, *, rngs: nnx.Rngs):
         shape = (*tubelet_size, channels, width)
+        # Drawn as the matrix that it is used as, whose fan-in is a whole tubelet.
         kernel = nnx.initializers.lecun_normal()(rngs.params(), (math.prod(shape[:-1]), width))
         self.kernel = nnx.Param(kernel.reshape(shape))
         self.bias = nnx.Param(jnp.zeros(width))
@@ -38,5 +41,6 @@ class TubeletEmbedding(nnx.Module):
         tubelets = einops.rearrange(
             clips, "b (nt t) (nh h) (nw w) c -> b nt (nh nw) (t h w c)", t=t, h=h, w=w
         )
-        kernel = self.kernel[...].reshape(-1, width)
-        return matmul(tubelets, kernel.astype(clips.dtype)) + self.bias[...].astype(clips.dtype)
+        kernel = self.kernel[...].reshape(-1, width).astype(clips.dtype)
+        bias = self.bias[...].astype(clips.dtype)
+        return matmul(tubelets, kernel) + bias

@@ -1,6 +1,7 @@
 """The pre-norm transformer block. Tokens are [B, ..., N, D], and attention runs along N."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import einops
@@ -13,12 +14,14 @@ from vidjax.layers.attention import attention
 from vidjax.layers.basic import Dense, Gelu, LayerNorm, gelu
 from vidjax.layers.noise import Noise
 
-# Decides which tokens meet: takes query, key and value [B, ..., N, heads, d] and the noise.
+# Maps query, key and value [B, ..., N, heads, d], and the noise, to the attended values.
 AttentionPattern = Callable[[jax.Array, jax.Array, jax.Array, Noise], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)
 class TransformerShape:
+    """The sizes and numerics that all blocks of one transformer have in common."""
+
     width: int
     depth: int
     num_heads: int
@@ -35,8 +38,8 @@ class TransformerShape:
             raise UserError(f"num_heads={self.num_heads} does not divide width={self.width}.")
 
 
-class AttentionBranch(nnx.Module):
-    """LayerNorm, then multi-head self-attention, added to its input."""
+class SelfAttention(nnx.Module):
+    """LayerNorm, then multi-head self-attention. It returns the update, without the residual."""
 
     def __init__(self, shape: TransformerShape, *, rngs: nnx.Rngs):
         # Equal to Xavier uniform on each of the three square matrices that `qkv` holds side by side.
@@ -46,52 +49,76 @@ class AttentionBranch(nnx.Module):
         self.qkv = Dense(shape.width, 3 * shape.width, kernel_init=square_xavier, rngs=rngs)
         self.out = Dense(shape.width, shape.width, kernel_init=square_xavier, rngs=rngs)
 
-    def __call__(
-        self, tokens: jax.Array, noise: Noise, pattern: AttentionPattern = attention, first_only: bool = False
-    ) -> jax.Array:
-        """With `first_only`, returns [B, ..., 1, D]: the first token, having attended to all."""
+    def __call__(self, tokens: jax.Array, noise: Noise, first_only: bool = False) -> jax.Array:
+        """Maps [B, ..., N, D] to the same, or with `first_only` to the first token's [B, ..., 1, D]."""
         query, key, value = self.heads(tokens)
         if first_only:
-            tokens, query = tokens[..., :1, :], query[..., :1, :, :]
-        attended = pattern(query, key, value, noise.at("weights"))
-        branch = noise.at("out").dropout(self.out(attended.reshape(tokens.shape)))
-        return tokens + noise.drop_branch(branch)
+            query = query[..., :1, :, :]
+        attended = self.mix(query, key, value, noise.at("weights"))
+        joined = einops.rearrange(attended, "... heads d -> ... (heads d)")
+        return noise.at("out").dropout(self.out(joined))
 
     def heads(self, tokens: jax.Array) -> list[jax.Array]:
         """Query, key and value, each [B, ..., N, heads, d]."""
-        parts = jnp.split(self.qkv(self.norm(tokens)), 3, axis=-1)
-        return [einops.rearrange(part, "... (h d) -> ... h d", h=self.num_heads) for part in parts]
+        projections = jnp.split(self.qkv(self.norm(tokens)), 3, axis=-1)
+        return [
+            einops.rearrange(projection, "... (heads d) -> ... heads d", heads=self.num_heads)
+            for projection in projections
+        ]
+
+    def mix(self, query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise) -> jax.Array:
+        """Each query's weighted sum of the values, [B, ..., N, heads, d]."""
+        return attention(query, key, value, noise)
 
 
-class MlpBranch(nnx.Module):
-    """LayerNorm, then Dense, GELU and Dense, added to its input."""
+class Mlp(nnx.Module):
+    """LayerNorm, then Dense, GELU and Dense. It returns the update, without the residual."""
 
     def __init__(self, shape: TransformerShape, *, rngs: nnx.Rngs):
-        def dense(inputs: int, outputs: int) -> Dense:
-            kernel_init, bias_init = nnx.initializers.xavier_uniform(), nnx.initializers.normal(1e-6)
-            return Dense(inputs, outputs, kernel_init=kernel_init, bias_init=bias_init, rngs=rngs)
-
+        dense = functools.partial(
+            Dense,
+            kernel_init=nnx.initializers.xavier_uniform(),
+            bias_init=nnx.initializers.normal(1e-6),
+            rngs=rngs,
+        )
         self.gelu = shape.gelu
         self.norm = LayerNorm(shape.width, epsilon=shape.norm_epsilon, rngs=rngs)
         self.hidden = dense(shape.width, shape.mlp_width)
         self.out = dense(shape.mlp_width, shape.width)
 
     def __call__(self, tokens: jax.Array, noise: Noise) -> jax.Array:
-        hidden = gelu(self.hidden(self.norm(tokens)), self.gelu)
-        branch = noise.at("out").dropout(self.out(noise.at("hidden").dropout(hidden)))
-        return tokens + noise.drop_branch(branch)
+        hidden = self.activate(self.hidden(self.norm(tokens)))
+        hidden = noise.at("hidden").dropout(hidden)
+        return noise.at("out").dropout(self.out(hidden))
+
+    def activate(self, hidden: jax.Array) -> jax.Array:
+        return gelu(hidden, self.gelu)
+
+
+class AttentionBranch(SelfAttention):
+    """Self-attention added to its input."""
+
+    def __call__(self, tokens: jax.Array, noise: Noise, first_only: bool = False) -> jax.Array:
+        update = super().__call__(tokens, noise, first_only)
+        if first_only:
+            tokens = tokens[..., :1, :]
+        return tokens + noise.drop_branch(update)
+
+
+class MlpBranch(Mlp):
+    """The MLP added to its input."""
+
+    def __call__(self, tokens: jax.Array, noise: Noise) -> jax.Array:
+        return tokens + noise.drop_branch(super().__call__(tokens, noise))
 
 
 class TransformerBlock(nnx.Module):
-    def __init__(self, shape: TransformerShape, pattern: AttentionPattern = attention, *, rngs: nnx.Rngs):
-        self.pattern = pattern
+    """Self-attention, then the MLP, each added to its input."""
+
+    def __init__(self, shape: TransformerShape, *, rngs: nnx.Rngs):
         self.attention = AttentionBranch(shape, rngs=rngs)
         self.mlp = MlpBranch(shape, rngs=rngs)
 
     def __call__(self, tokens: jax.Array, noise: Noise, first_only: bool = False) -> jax.Array:
-        tokens = self.attention(tokens, noise.at("attention"), self.pattern, first_only)
+        tokens = self.attention(tokens, noise.at("attention"), first_only)
         return self.mlp(tokens, noise.at("mlp"))
-
-    def attentions(self) -> dict[str, tuple[AttentionBranch, AttentionPattern]]:
-        """What comes before the MLP, in order."""
-        return {"attention": (self.attention, self.pattern)}
