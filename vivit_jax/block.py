@@ -79,11 +79,6 @@ class Block(nnx.Module):
         """What the branch `name` adds to the tokens."""
         return getattr(self, name)(tokens, noise)
 
-    def is_stock(self) -> bool:
-        """Whether this block and all of its branches are the paper's."""
-        attentions_are_stock = all(type(getattr(self, step.name)) is Attention for step in self.steps)
-        return type(self) is Block and attentions_are_stock and type(self.mlp) is Mlp
-
     def _first_token(self, tokens: jax.Array, noise: Noise) -> jax.Array:
         """The first token's output [B, ..., 1, D], without the cost of the others'."""
         (step,) = self.steps
@@ -91,3 +86,11 @@ class Block(nnx.Module):
         update = getattr(self, step.name)(tokens, attention_noise, first_only=True)
         first = tokens[..., :1, :] + attention_noise.drop_branch(update)
         return self.run_branch("mlp", first, noise.at("mlp"))
+
+
+def is_stock(block: nnx.Module) -> bool:
+    """Whether a block and all of its branches are the paper's."""
+    if type(block) is not Block:
+        return False
+    attentions_are_stock = all(type(getattr(block, step.name)) is Attention for step in block.steps)
+    return attentions_are_stock and type(block.mlp) is Mlp

@@ -1,12 +1,11 @@
 """One transformer encoder (section 3.1): positions, a class token, blocks, the final norm and pooling."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.layers import BlockStack, LayerNorm, Noise, TransformerShape, constrain_batch
+from vivit_jax.block import is_stock
 from vivit_jax.factorised import AttentionStep
 from vivit_jax.parts import Part
 from vivit_jax.pooling import ClassTokenPool
@@ -45,7 +44,9 @@ class Encoder(nnx.Module):
         self.before_blocks = before_blocks(shape=shape, grid=grid, rngs=rngs)
         grid = grid.with_more_prefix(self.before_blocks.num_added_tokens)
 
-        make_block = functools.partial(block, shape=shape, grid=grid, steps=steps, attention=attention)
+        def make_block(rngs: nnx.Rngs) -> nnx.Module:
+            return block(shape=shape, grid=grid, steps=steps, attention=attention, rngs=rngs)
+
         self.blocks = BlockStack(make_block, shape.depth, stochastic_depth=stochastic_depth, rngs=rngs)
         has_norm = self.pool.uses_final_norm
         self.norm = LayerNorm(shape.width, epsilon=shape.norm_epsilon, rngs=rngs) if has_norm else None
@@ -85,7 +86,7 @@ class Encoder(nnx.Module):
 
     def _can_compute_class_token_alone(self) -> bool:
         """A changed block may mix its tokens in any way, so it always computes them all."""
-        return type(self.pool) is ClassTokenPool and self.blocks.stacked.is_stock()
+        return type(self.pool) is ClassTokenPool and is_stock(self.blocks.stacked)
 
     def _without_added_tokens(self, tokens: jax.Array) -> jax.Array:
         if not self.before_blocks.num_added_tokens:

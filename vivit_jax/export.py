@@ -78,7 +78,7 @@ def _unsupported_features(model: ViViT, description: Description, weights: Weigh
     encoder = model.encoder
     if type(encoder.pool) is not ClassTokenPool:
         features.append(f"{model.pooling} pooling")
-    block = encoder.blocks.stacked
+    block: Any = encoder.blocks.stacked
     for role, part, stock in (
         ("attention", block.attention, Attention),
         ("MLP", block.mlp, Mlp),

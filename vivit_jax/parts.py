@@ -1,18 +1,15 @@
 """How the model takes a part: as a class, or as a class that a config has bound to its settings."""
 
 import inspect
-from typing import TypeVar
-
-from flax import nnx
+from typing import Any
 
 from vidjax.errors import UserError
 from vidjax.model.calls import Call
 
-Part = type[nnx.Module] | Call
-Base = TypeVar("Base", bound=nnx.Module)
+Part = type[Any] | Call
 
 
-def part_class(name: str, part: Part, base: type[Base]) -> type[Base]:
+def part_class(name: str, part: Part, base: type) -> type[Any]:
     """The class of the argument `name`, which must be `base` or a subclass of it."""
     factory = part.factory if isinstance(part, Call) else part
     if inspect.isclass(factory) and issubclass(factory, base) and not inspect.isabstract(factory):
