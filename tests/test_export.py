@@ -1,18 +1,27 @@
 """Models taken elsewhere, and brought back."""
 
+import dataclasses
 import json
+import os
 import subprocess
+import sys
 
 import huggingface_hub
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from flax import nnx
 
 import vidjax
 import vivit_jax
 from tests.support import PEER_PYTHON, REFERENCE, assert_close, needs_peers, save_random_model
 from vidjax import UserError
+from vidjax.config import bind, load_config
+from vidjax.inference.model import Model
+from vidjax.model.description import Description
+from vidjax.training.experiment import Experiment
+from vivit_jax import export
 
 # 129 tokens, which a platform's own attention would take.
 WIDE_VIVIT = {"inputs.crop_size": (64, 64), "inputs.mean": (0.4, 0.5, 0.6), "inputs.std": (0.2, 0.3, 0.4)}
@@ -121,6 +130,101 @@ def test_what_transformers_cannot_represent_is_refused(config, message, tmp_path
     with pytest.raises(UserError, match=message):
         save_random_model(config, tmp_path / "model").export(tmp_path / "out", "transformers")
     assert not (tmp_path / "out").exists()
+
+
+class Renamed(vivit_jax.ViViT):
+    pass
+
+
+class Reversed(vivit_jax.ViViT):
+    def __call__(self, clips, *, key=None):
+        return super().__call__(clips[:, ::-1], key=key)
+
+
+class WithExtraWeight(vivit_jax.ViViT):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.gain = nnx.Param(np.ones(1, np.float32))
+
+
+class OwnAttention(vivit_jax.Attention):
+    pass
+
+
+class OwnMlp(vivit_jax.Mlp):
+    pass
+
+
+def random_model(factory=vivit_jax.ViViT, overrides=None, *, head="random"):
+    """The demo model as an instance of `factory`. `head` is "random", "zero" or None."""
+    experiment = Experiment.from_config(load_config("vivit/demo", overrides))
+    backbone = dataclasses.replace(experiment.backbone, factory=factory)
+    description = Description(experiment.inputs, backbone, head and experiment.task, ("a", "b", "c"))
+    rng = np.random.default_rng(0)
+    weights = {}
+    for name, array in description.blueprint.shapes.items():
+        is_zero = head == "zero" and name.startswith("head/")
+        weights[name] = np.float32(rng.normal(0, 0 if is_zero else 0.3, array.shape))
+    return Model("random", description, weights, None, "float32")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"factory": Reversed}, "This Reversed does not compute what a stock ViViT"),
+        ({"factory": Reversed, "head": "zero"}, "the features differ"),
+        ({"factory": WithExtraWeight}, "no place for the weights backbone/gain"),
+        ({"overrides": {"backbone.attention": OwnAttention}}, "the attention OwnAttention"),
+        ({"overrides": {"backbone.block": bind(vivit_jax.Block, mlp=OwnMlp)}}, "the MLP OwnMlp"),
+        ({"overrides": {"backbone.positions": vivit_jax.Positions}}, "the positions Positions"),
+        ({"overrides": {"backbone.pooling": vivit_jax.MaxPool}}, "max pooling"),
+    ],
+)
+def test_a_changed_model_is_refused_and_leaves_nothing(arguments, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        random_model(**arguments).export(tmp_path / "new" / "out", "transformers")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("head", ["random", None])
+def test_a_subclass_that_computes_the_same_is_exported(head, tmp_path):
+    model = random_model(Renamed, head=head)
+    model.export(tmp_path, "transformers")
+    clips = np.random.default_rng(1).normal(size=(1, 8, 32, 32, 3)).astype("f")
+    module = model.module if head else model.module.backbone
+    assert_close(vivit_jax.from_pretrained(tmp_path)(clips), module(clips), 1e-5)
+
+
+def test_a_fault_in_the_export_itself_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setitem(export._BLOCK_LAYERS, "attention/norm", "layernorm_after")
+    monkeypatch.setitem(export._BLOCK_LAYERS, "mlp/norm", "layernorm_before")
+    with pytest.raises(UserError, match="differ by up to"):
+        random_model().export(tmp_path, "transformers")
+    assert not any(tmp_path.iterdir())
+
+
+@needs_peers
+@pytest.mark.slow
+def test_the_export_runs_transformers_where_it_is_installed(tmp_path):
+    ask = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    peer_packages = subprocess.check_output([PEER_PYTHON, "-c", ask], text=True).strip()
+    program = (
+        f"import logging, sys; sys.path.insert(0, {peer_packages!r}); import transformers\n"
+        "from tests.test_export import random_model\n"
+        "logging.basicConfig(); logging.getLogger('vidjax').setLevel('INFO')\n"
+        f"random_model().export({str(tmp_path / 'classifier')!r}, 'transformers')\n"
+        f"random_model(head=None).export({str(tmp_path / 'backbone')!r}, 'transformers')\n"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=REFERENCE.parents[1],
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("by running transformers on them") == 2
 
 
 def test_a_saved_model_opens_by_its_hub_name(trained, videos, tmp_path, monkeypatch):
