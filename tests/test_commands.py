@@ -160,6 +160,7 @@ def test_the_best_checkpoint_outlives_later_ones(run_copy, videos):
                 "vivit/kinetics400",
                 f"--config.init.source={VIT}",
                 "--config.backbone.mlp_width=24",
+                "--config.backbone.size=B",
             ],
             "has depth=2, but the model asks for 12",
         ),

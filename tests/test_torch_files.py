@@ -39,6 +39,12 @@ def test_a_training_checkpoint_opens_with_its_scripts_flags_in_it(zipped, tmp_pa
 
 
 @pytest.mark.parametrize("zipped", [True, False])
+def test_numpy_scores_beside_the_weights_are_passed_over(zipped, tmp_path):
+    assert not save_and_read(tmp_path, "[numpy.float64(0.9), numpy.int32(3), numpy.ones(2, 'f')]", zipped)
+    assert list(np.load(tmp_path / "read.npz")) == ["model/kernel"]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
 def test_any_other_object_is_refused_by_name(zipped, tmp_path):
     message = save_and_read(tmp_path, "pathlib.PurePosixPath('runs')", zipped)
     assert "a.pth holds a Python object (pathlib." in message

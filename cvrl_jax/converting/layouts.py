@@ -3,19 +3,19 @@
 import re
 from typing import Any
 
-from cvrl_jax.model import R3D
 from vidjax.converting import naming
 from vidjax.converting.containers import Container
+from vidjax.converting.family import Layout
 from vidjax.converting.ledger import Ledger
 from vidjax.converting.naming import under
-from vidjax.converting.pretrained import Pretrained
+from vidjax.converting.source import Source
 from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD
 from vidjax.errors import UserError, listing
 from vidjax.model.blueprint import Weights
-from vidjax.model.calls import Call
 
 STEM_KERNEL = "backbone/stem/conv/kernel"
-UNIT_MEAN, UNIT_STD = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
+UNIT_MEAN = (0.0, 0.0, 0.0)
+UNIT_STD = (1.0, 1.0, 1.0)
 
 _PARTS = ("shortcut", "temporal", "spatial", "expand")  # In the order of the official norms' numbers.
 _LAYER = "backbone/layer_with_weights-"
@@ -34,24 +34,6 @@ _TRANSFORMERS_NAMES: dict[str, Any] = {
 }
 
 
-def read_layout(container: Container) -> Pretrained:
-    """A 2-D ResNet's kernels come back with one tap along time."""
-    ledger = Ledger(container.name, container.tensors)
-    ledger.unwrap()
-    ledger.rename(r"/\.ATTRIBUTES/VARIABLE_VALUE$", "")
-    for pattern, replacement in _TRANSFORMERS_NAMES.items():
-        ledger.rename(pattern, replacement)
-    if f"{_LAYER}0/kernel" in ledger:
-        return _read_official(ledger)
-    if "layer1.0.conv3.weight" in ledger:
-        return _read_resnet(ledger, container)
-    found = "a ResNet of basic blocks" if "layer1.0.conv2.weight" in ledger else listing(container.tensors, 3)
-    raise UserError(
-        f"The checkpoint {container.name} is neither an R3D nor a ResNet of bottleneck blocks, such as "
-        f"timm/resnet50.a1_in1k. It holds: {found or 'nothing'}."
-    )
-
-
 def official_block(ledger: Ledger, prefix: str) -> Weights:
     weights: Weights = {}
     for number, part in enumerate(_PARTS):
@@ -62,21 +44,22 @@ def official_block(ledger: Ledger, prefix: str) -> Weights:
     return weights
 
 
-def _read_official(ledger: Ledger) -> Pretrained:
+def _read_official(ledger: Ledger, container: Container) -> Source:
+    ledger.rename(r"/\.ATTRIBUTES/VARIABLE_VALUE$", "")
     ledger.drop(r"model/layer_with_weights-\d+/\w+", "the projection head serves only pretraining")
     ledger.drop(r"optimizer/.*|.*\.OPTIMIZER_SLOT.*|save_counter|global_step", "the state of training")
     stem = _official_unit(ledger, f"{_LAYER}0", f"{_LAYER}1")
     stages: list[list[Weights]] = []
-    for number in range(
-        2, max((int(match[1]) for match in ledger.find(rf"{_LAYER}(\d+)/.*")), default=2) + 1
-    ):
+    last_layer = max((int(match[1]) for match in ledger.find(rf"{_LAYER}(\d+)/.*")), default=2)
+    for number in range(2, last_layer + 1):
         block = official_block(ledger, f"{_LAYER}{number}")
         if "shortcut/conv/kernel" in block or not stages:
             stages.append([])
         stages[-1].append(block)
-    ledger.close()
-    backbone, weights = _assemble(ledger, stem, stages, "same")
-    return Pretrained(ledger.source, backbone, weights, None, UNIT_MEAN, UNIT_STD, ledger.dropped, {})
+    source = _assemble(ledger, stem, stages, "same")
+    source.mean = UNIT_MEAN
+    source.std = UNIT_STD
+    return source
 
 
 def _official_unit(ledger: Ledger, conv: str, norm: str) -> Weights:
@@ -84,7 +67,11 @@ def _official_unit(ledger: Ledger, conv: str, norm: str) -> Weights:
     return {"conv/kernel": ledger.take(f"{conv}/kernel"), **under("norm", statistics)}
 
 
-def _read_resnet(ledger: Ledger, container: Container) -> Pretrained:
+def _read_resnet(ledger: Ledger, container: Container) -> Source:
+    """A 2-D ResNet's kernels come back with one tap along time."""
+    for pattern, replacement in _TRANSFORMERS_NAMES.items():
+        ledger.rename(pattern, replacement)
+
     def unit(conv: str, norm: str) -> Weights:
         kernel = naming.torch_kernel(ledger, conv)[None]
         return {"conv/kernel": kernel, **under("norm", naming.torch_batch_norm(ledger, norm))}
@@ -106,20 +93,28 @@ def _read_resnet(ledger: Ledger, container: Container) -> Pretrained:
     stages = [
         [block(f"layer{stage}.{index}") for index in range(depth)] for stage, depth in enumerate(depths, 1)
     ]
-    backbone, weights = _assemble(ledger, unit("conv1", "bn1"), stages, "symmetric")
+    source = _assemble(ledger, unit("conv1", "bn1"), stages, "symmetric")
     if "fc.weight" in ledger:
-        weights |= under("head", naming.torch_dense(ledger, "fc"))
-    ledger.close()
-    labels = naming.label_names(config)
-    names = naming.class_names_of(labels) if len(labels) == len(weights.get("head/bias", ())) else None
-    timm, assumed = config.get("pretrained_cfg", config), []
+        source.weights |= under("head", naming.torch_dense(ledger, "fc"))
+    naming.describe_head(source, config)
+    timm = config.get("pretrained_cfg", config)
     if container.preprocessor:
-        mean, std = naming.processor_range(container.preprocessor)
+        source.mean, source.std = naming.processor_range(container.preprocessor)
     elif "mean" in timm:
-        mean, std = naming.rgb(timm["mean"]), naming.rgb(timm["std"])
+        source.mean = naming.rgb(timm["mean"])
+        source.std = naming.rgb(timm["std"])
     else:
-        mean, std, assumed = IMAGENET_MEAN, IMAGENET_STD, ["ImageNet's pixel mean and deviation"]
-    return Pretrained(ledger.source, backbone, weights, names, mean, std, ledger.dropped, {}, tuple(assumed))
+        source.mean = IMAGENET_MEAN
+        source.std = IMAGENET_STD
+        source.assumed.append("ImageNet's pixel mean and deviation")
+    return source
+
+
+OFFICIAL = Layout(rf"{_LAYER}0/kernel(/\.ATTRIBUTES/VARIABLE_VALUE)?", _read_official)
+RESNET = Layout(
+    r"(layer1\.0\.conv3|(resnet\.)?encoder\.stages\.0\.layers\.0\.layer\.2\.convolution)\.weight",
+    _read_resnet,
+)
 
 
 def _check_plain(source: str, config: dict[str, Any]) -> None:
@@ -136,9 +131,7 @@ def _check_plain(source: str, config: dict[str, Any]) -> None:
         raise UserError(f"The checkpoint {source} has {listing(unusual)}, which R3D cannot represent.")
 
 
-def _assemble(
-    ledger: Ledger, stem: Weights, stages: list[list[Weights]], padding: str
-) -> tuple[Call, Weights]:
+def _assemble(ledger: Ledger, stem: Weights, stages: list[list[Weights]], padding: str) -> Source:
     if len(stages) != 4:
         raise UserError(
             f"The checkpoint {ledger.source} is incomplete: it has {len(stages)} stages, not four."
@@ -148,6 +141,10 @@ def _assemble(
         for index, block in enumerate(blocks):
             weights |= under(f"stages/{stage}/{index}", block)
     taps, *_, channels, width = stem["conv/kernel"].shape
-    arguments = {"blocks": tuple(map(len, stages)), "stem_width": width, "padding": padding}
-    shape = (16 if taps > 1 else 1, 224, 224, channels)
-    return Call(R3D, {"input_shape": shape, **arguments}), under("backbone", weights)
+    settings = {
+        "input_shape": (16, 224, 224, channels),
+        "blocks": tuple(map(len, stages)),
+        "stem_width": width,
+        "padding": padding,
+    }
+    return Source(ledger.source, under("backbone", weights), settings, is_image=taps == 1)

@@ -2,10 +2,12 @@
 
 import math
 
-from morphmlp_jax.model import MorphMLP
+from morphmlp_jax.sizes import CHUNK_LENGTHS
 from vidjax.converting.containers import Container
+from vidjax.converting.family import Layout
 from vidjax.converting.ledger import Ledger
 from vidjax.converting.naming import (
+    describe_head,
     stack_blocks,
     torch_batch_norm,
     torch_dense,
@@ -13,28 +15,23 @@ from vidjax.converting.naming import (
     torch_norm,
     under,
 )
-from vidjax.converting.pretrained import Pretrained
+from vidjax.converting.source import Source
 from vidjax.data.inputs.images import IMAGENET_MEAN, IMAGENET_STD
-from vidjax.errors import UserError, listing
+from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
-from vidjax.model.calls import Call
 
 STEM_KERNEL = "backbone/embeddings/0/conv1/kernel"
-VIDEO_MEAN, VIDEO_STD = (0.45, 0.45, 0.45), (0.225, 0.225, 0.225)
+VIDEO_MEAN = (0.45, 0.45, 0.45)
+VIDEO_STD = (0.225, 0.225, 0.225)
 
 
-def read_official(container: Container) -> Pretrained:
-    """The backbone's arguments hold what the tensors show, which is not the frame count."""
-    ledger = Ledger(container.name, container.tensors)
-    ledger.unwrap()
-    if "patch_embed1.proj1.weight" not in ledger:
-        raise UserError(
-            f"The checkpoint {container.name} is not a MorphMLP. It holds: "
-            f"{listing(container.tensors, 3) or 'nothing'}."
-        )
+def _read(ledger: Ledger, container: Container) -> Source:
+    """The settings hold what the tensors show, which is neither the frame count nor the chunk lengths."""
     has_time = bool(ledger.find(r".*\.(t_fc|t_norm1)\..*"))
     weights: Weights = {}
-    depths, widths = [], []
+    depths = []
+    widths = []
+    mlp_ratios = []
     for stage in range(4):
         weights |= under(
             f"embeddings/{stage}", _embedding(ledger, f"patch_embed{stage + 1}", is_stem=not stage)
@@ -51,17 +48,32 @@ def read_official(container: Container) -> Pretrained:
         weights |= under(f"stages/{stage}", stack_blocks(blocks))
         depths.append(len(blocks))
         widths.append(len(blocks[0]["mlp_norm/scale"]))
+        mlp_ratios.append(_ratio(len(blocks[0]["mlp/hidden/bias"]), widths[-1]))
     weights = under("backbone", weights | under("norm", torch_norm(ledger, "norm")))
     if "head.weight" in ledger:
         weights |= under("head", torch_dense(ledger, "head"))
-    ledger.close()
-    ratio = weights["backbone/stages/0/stacked/mlp/hidden/bias"].shape[1] // widths[0]
-    backbone = Call(MorphMLP, {"depths": tuple(depths), "widths": tuple(widths), "mlp_ratio": ratio})
+
+    settings = {
+        "depths": tuple(depths),
+        "widths": tuple(widths),
+        "mlp_ratio": mlp_ratios[0] if len(set(mlp_ratios)) == 1 else tuple(mlp_ratios),
+    }
     # A file without temporal layers was trained on ImageNet, but the video recipe goes on with its own range.
-    is_image = len(weights[STEM_KERNEL]) == 1
-    mean, std = (IMAGENET_MEAN, IMAGENET_STD) if is_image else (VIDEO_MEAN, VIDEO_STD)
-    assumed = ("ImageNet's pixel mean and deviation",) if is_image else ()
-    return Pretrained(container.name, backbone, weights, None, mean, std, ledger.dropped, {}, assumed)
+    source = Source(container.name, weights, settings, is_image=len(weights[STEM_KERNEL]) == 1)
+    source.guesses["chunk_lengths"] = CHUNK_LENGTHS
+    source.mean = IMAGENET_MEAN if source.is_image else VIDEO_MEAN
+    source.std = IMAGENET_STD if source.is_image else VIDEO_STD
+    if source.is_image:
+        source.assumed.append("ImageNet's pixel mean and deviation")
+    describe_head(source, container.config)
+    return source
+
+
+OFFICIAL = Layout(r"patch_embed1\.proj1\.weight", _read)
+
+
+def _ratio(hidden_width: int, width: int) -> float:
+    return hidden_width / width if hidden_width % width else hidden_width // width
 
 
 def block_weights(ledger: Ledger, prefix: str, *, is_last: bool, has_time: bool) -> Weights:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from vidjax.checkpoints.uploading import finished_steps
@@ -15,6 +16,23 @@ from vidjax.storage.records import read_record, write_record
 FORMAT, VERSION = "vidjax run", 2
 # The key, on evaluation rows of the log, whose highest value marks the best checkpoint.
 SCORE = "val_score"
+_MODEL_PARTS = ("inputs", "backbone", "task")
+
+
+def built_fields(config: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's dotted fields, with its inputs, backbone and task as the stored `model` has them."""
+    fields = {name: value for name, value in config.items() if name.partition(".")[0] not in _MODEL_PARTS}
+
+    def add(path: str, value: Any) -> None:
+        if isinstance(value, Mapping) and "class" in value:
+            for name, item in value.items():
+                add(f"{path}.{'factory' if name == 'class' else name}", item)
+        else:
+            fields[path] = value
+
+    for part in _MODEL_PARTS:
+        add(part, model[part])
+    return fields
 
 
 class Run:

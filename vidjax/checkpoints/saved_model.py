@@ -1,9 +1,10 @@
 """A saved model: a folder with `model.json` and `model.safetensors`. `read_model` also accepts a run."""
 
+import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import safetensors.numpy
@@ -43,10 +44,8 @@ def save_model(folder: Path, description: Description, weights: Weights) -> None
     write_record(folder / RECORD_FILE, FORMAT, VERSION, description.to_json())
 
 
-def read_model(
-    path: Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
-) -> tuple[Description, Weights]:
-    """Reads a saved model, from a path or a Hub name, or a run's `checkpoint` ("last", "best" or a step)."""
+def _locate(path: Path) -> Path:
+    """The folder of a run or a saved model, which a Hub name is downloaded to."""
     if not path.exists() and (repository := Repository(str(path))).is_plausible:
         record = repository.fetch(RECORD_FILE)
         if record is None or repository.fetch(WEIGHTS_FILE) is None:
@@ -60,6 +59,33 @@ def read_model(
             f"{path} is neither a run directory nor a saved model. "
             f"If it is another project's checkpoint, turn it into one with `vidjax convert`."
         )
+    return path
+
+
+def read_description(path: Path, trusted: Collection[str] = ()) -> Description:
+    """What `read_model` would build, without reading the weights or choosing a checkpoint."""
+    path = _locate(path)
+    run = Run(path)
+    stored = run.read()["model"] if run.exists() else read_record(path / RECORD_FILE, FORMAT, VERSION)
+    with _loading(path):
+        return Description.from_json(stored, trusted)
+
+
+@contextlib.contextmanager
+def _loading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise UserError(f"Cannot load {path}: its description has no {json.dumps(error.args[0])}.") from error
+    except (UserError, TypeError) as error:
+        raise UserError(f"Cannot load {path}: {error}") from error
+
+
+def read_model(
+    path: Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
+) -> tuple[Description, Weights]:
+    """Reads a saved model, from a path or a Hub name, or a run's `checkpoint` ("last", "best" or a step)."""
+    path = _locate(path)
     run = Run(path)
     if run.exists():
         run_record = run.read()
@@ -76,13 +102,9 @@ def read_model(
             weights = safetensors.numpy.load((path / WEIGHTS_FILE).read_bytes())
         except safetensors.SafetensorError as error:
             raise UserError(f"{path / WEIGHTS_FILE} is damaged: {error}.") from error
-    try:
+    with _loading(path):
         description = Description.from_json(stored, trusted)
         description.blueprint.check(weights, whole=True)
-    except KeyError as error:
-        raise UserError(f"Cannot load {path}: its description has no {json.dumps(error.args[0])}.") from error
-    except (UserError, TypeError) as error:
-        raise UserError(f"Cannot load {path}: {error}") from error
     if description.progress and not description.progress.finished:
         logger.warning(
             f"{path} is from an unfinished run: these are the weights of step {description.progress.step} "

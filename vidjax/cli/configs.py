@@ -16,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ml_collections import ConfigDict
+
     from vidjax.config import flatten, read_config_file, shipped_configs, to_call
 
     if arguments.config:
@@ -27,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"{name}: {file['__doc__'].splitlines()[0]}")
         for variant, overrides in file.get("VARIANTS", {}).items():
             changes = (
-                f"{field}={value.factory.__name__ if hasattr(value, 'factory') else value}"
+                f"{field}={value.factory.__name__ if isinstance(value, ConfigDict) else value}"
                 for field, value in overrides.items()
             )
             print(f"    :{variant:<28}{', '.join(changes)}")

@@ -168,6 +168,14 @@ def read_trust(arguments: argparse.Namespace) -> list[str]:
     return arguments.trust
 
 
+def read_overrides(arguments: argparse.Namespace) -> dict[str, object]:
+    """The `--config.a.b` flags, and the field that --trust stands for."""
+    overrides: dict[str, object] = dict(arguments.overrides)
+    if trusted := read_trust(arguments):
+        overrides["trust"] = tuple(trusted)
+    return overrides
+
+
 def add_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE_OR_FOLDER", help="folders are searched at any depth"

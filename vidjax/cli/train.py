@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIRST:LAST",
         help="captures a profile of these steps in RUN/profile",
     )
+    options.add_trust(parser)
     options.add_hosts(parser)
 
 
@@ -51,7 +52,9 @@ def _train(arguments: argparse.Namespace) -> int:
     options.join_hosts(arguments)
     if not arguments.detect_cluster and arguments.num_processes is None:
         launchers.check_unjoined_task(arguments.workdir)
-    config, data = options.read_config(arguments), options.read_data(arguments)
+    arguments.overrides = options.read_overrides(arguments)
+    config = options.read_config(arguments)
+    data = options.read_data(arguments)
 
     from vidjax.training.loop import train
     from vidjax.training.stopping import Stopped

@@ -28,7 +28,13 @@ from vidjax.storage.hub import WEIGHT_SUFFIXES, Repository
 Tensors = dict[str, np.ndarray]
 FilePath = TypeVar("FilePath", Path, storage.BucketPath)
 
-_USUAL_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "checkpoint")
+_HUB_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_USUAL_FILES = (*_HUB_FILES, "checkpoint")
 _TENSORFLOW_PART = r"\.(index|data-\d+-of-\d+)$"
 
 
@@ -78,7 +84,7 @@ def _download(name: str) -> Path:
     if not repository.is_plausible:
         raise UserError(f"The checkpoint {name} does not exist.")
     config = repository.fetch("config.json")
-    weights = config and next(filter(None, map(repository.fetch, _USUAL_FILES[:3])), None)
+    weights = config and next(filter(None, map(repository.fetch, _HUB_FILES)), None)
     if config is None or weights is None:
         raise repository.not_found("checkpoint")
     if "model_type" in _read_json(config):
@@ -107,12 +113,10 @@ def _weights_file(folder: FilePath) -> FilePath:
 
 
 def _shards(path: storage.Path) -> list[str]:
-    is_index = path.name.endswith(".index.json")
-    return (
-        sorted({Path(file).name for file in _read_json(path).get("weight_map", {}).values()})
-        if is_index
-        else []
-    )
+    """The files that an index of shards names. Any other file has none."""
+    if not path.name.endswith(".index.json"):
+        return []
+    return sorted({Path(file).name for file in _read_json(path).get("weight_map", {}).values()})
 
 
 def _read_json(path: storage.Path) -> dict[str, Any]:
@@ -125,9 +129,12 @@ def _read_json(path: storage.Path) -> dict[str, Any]:
 
 def _read_tensors(path: Path) -> Tensors:
     if shards := _shards(path):
-        return {
-            name: array for shard in shards for name, array in _read_tensors(path.with_name(shard)).items()
-        }
+        if missing := [shard for shard in shards if not path.with_name(shard).is_file()]:
+            raise UserError(f"{path} names shards that are not beside it: {listing(missing)}.")
+        tensors: Tensors = {}
+        for shard in shards:
+            tensors |= _read_tensors(path.with_name(shard))
+        return tensors
     kind, read = _recognise(path)
     try:
         flat = flax.traverse_util.flatten_dict(read(path))
@@ -211,7 +218,7 @@ def _read_torch(path: Path) -> Mapping[str, Any]:
         return value.detach().float().numpy() if isinstance(value, torch.Tensor) else value
 
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):  # Training scripts save their flags.
+        with torch.serialization.safe_globals(_plain_data_types()):
             return to_numpy(torch.load(path, map_location="cpu", weights_only=True))
     except pickle.UnpicklingError as error:
         if not (refused := re.search(r"GLOBAL (\S+)", str(error))):
@@ -220,6 +227,18 @@ def _read_torch(path: Path) -> Mapping[str, Any]:
             f"{path} holds a Python object ({refused[1]}), and loading those can run code. "
             "Save its weights alone, with torch.save(state_dict, path) or as safetensors."
         ) from error
+
+
+def _plain_data_types() -> list[Any]:
+    """What training scripts save beside their weights: their flags, and scores as NumPy numbers or arrays."""
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    # Numbers only: an array of Python objects could hold anything.
+    allowed += {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
+    make_scalar = np.float64(0).__reduce__()[0]
+    make_array = np.zeros(0).__reduce__()[0]
+    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):  # Before and since NumPy 2.
+        allowed += [(make_scalar, f"{module}.scalar"), (make_array, f"{module}._reconstruct")]
+    return allowed
 
 
 def _as_float32(array: np.ndarray) -> np.ndarray:

@@ -38,14 +38,6 @@ class Ledger:
     def strip_prefix(self, prefix: str) -> None:
         self.remaining = {name.removeprefix(prefix): array for name, array in self.remaining.items()}
 
-    def unwrap(self) -> None:
-        """Finds a PyTorch model's weights inside a training checkpoint, and under its wrappers' prefixes."""
-        for wrapper in ("model_state/", "state_dict/", "model/"):
-            if self.find(rf"{wrapper}.*\.weight"):
-                self.drop(f"(?!{wrapper}).*", "training state, not weights")
-                self.strip_prefix(wrapper)
-        self.rename(r"^(module\.|_orig_mod\.)+", "")
-
     def rename(self, pattern: str, replacement: str) -> None:
         self.remaining = {re.sub(pattern, replacement, name): array for name, array in self.remaining.items()}
 

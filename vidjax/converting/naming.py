@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from vidjax.converting.ledger import Ledger
+from vidjax.converting.source import Source
 from vidjax.data.inputs.pixels import Rgb
 from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
+from vidjax.model.calls import Call
+from vidjax.tasks import MultiLabelClassification
 
-_GELU_FORMS = {
+_GELU_VARIANTS = {
     **dict.fromkeys(("gelu", "gelu_python"), "erf"),
     **dict.fromkeys(("gelu_fast", "gelu_new", "gelu_accurate", "gelu_pytorch_tanh", "gelu_tanh"), "tanh"),
 }
@@ -67,6 +70,19 @@ def processor_range(settings: Mapping[str, Any]) -> tuple[Rgb, Rgb]:
     return rgb(settings.get("image_mean", 0.5), scale), rgb(settings.get("image_std", 0.5), scale)
 
 
+def describe_head(source: Source, config: Mapping[str, Any]) -> None:
+    """Takes the class names and the kind of head from the config.json of timm or of transformers."""
+    names = label_names(config)
+    if len(names) == len(source.weights.get("head/bias", ())):
+        source.class_names = class_names_of(names)
+    problem = config.get("problem_type")
+    if problem == "multi_label_classification" and "head/bias" in source.weights:
+        source.task = Call(MultiLabelClassification)
+    elif problem == "regression":
+        source.drop(("head/", "pre_logits/"), "it does regression, and its outputs are not classes")
+        source.class_names = None
+
+
 def label_names(config: Mapping[str, Any]) -> list[str | None]:
     """From the config.json of timm or of transformers."""
     labels = config.get("id2label", {})
@@ -74,11 +90,11 @@ def label_names(config: Mapping[str, Any]) -> list[str | None]:
 
 
 def gelu_form(source: str, activation: str) -> str:
-    if activation not in _GELU_FORMS:
+    if activation not in _GELU_VARIANTS:
         raise UserError(
             f"The checkpoint {source} uses the activation {activation}, and the model has only GELU."
         )
-    return _GELU_FORMS[activation]
+    return _GELU_VARIANTS[activation]
 
 
 def class_names_of(names: Sequence[str | None]) -> tuple[str, ...] | None:

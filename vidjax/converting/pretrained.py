@@ -1,4 +1,4 @@
-"""What a model package's converter returns, and how it becomes a model."""
+"""A checkpoint that has been fitted to a backbone, and how it becomes a model."""
 
 import dataclasses
 import logging
@@ -7,13 +7,12 @@ from typing import Any
 
 from flax import nnx
 
-from vidjax.data.inputs.pixels import Rgb
-from vidjax.data.splits.history import NO_HISTORY, History
+from vidjax.converting.source import Source
+from vidjax.data.splits.history import NO_HISTORY
 from vidjax.errors import UserError, listing
 from vidjax.model.blueprint import Blueprint, Weights
-from vidjax.model.calls import Call, parameters
+from vidjax.model.calls import Call, is_same, parameters
 from vidjax.model.description import Description, Features
-from vidjax.model.progress import Progress
 from vidjax.tasks import Classification, Classifier
 
 logger = logging.getLogger(__name__)
@@ -21,31 +20,19 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    """A checkpoint fitted to a backbone.
+    """What a config's `init` returns.
 
     Attributes:
+        source: what the checkpoint said, and the account of its tensors.
         backbone: the backbone that was asked for, with what the checkpoint says filled in.
-        weights: named as in the model, under "backbone/", "pre_logits/" and "head/".
-        dropped: the reason for each source tensor that is not used.
-        new: the reason for each part of the backbone that starts fresh, by the prefix of its weights.
-        assumed: what the checkpoint does not say, and was taken by convention.
-        history: as in `Description`, when the source is one of our own models.
-        task: that the head was trained for, when the source is one of our own models.
-        progress: as in `Description`, likewise.
+        weights: in that backbone's shapes, and the head's if it is kept.
+        resized: the old and the new shape of each weight that changed its shape.
     """
 
-    source: str
+    source: Source
     backbone: Call
     weights: Weights
-    class_names: tuple[str, ...] | None
-    mean: Rgb
-    std: Rgb
-    dropped: dict[str, str]
-    new: dict[str, str]
-    assumed: tuple[str, ...] = ()
-    history: History = NO_HISTORY
-    task: Call | None = None
-    progress: Progress | None = None
+    resized: dict[str, str]
 
     @property
     def num_outputs(self) -> int:
@@ -55,39 +42,53 @@ class Pretrained:
     def pre_logits_width(self) -> int | None:
         return len(self.weights.get("pre_logits/bias", ())) or None
 
-    def has_head_for(self, task: Call) -> bool:
-        """Whether `task` would use the head as it was trained."""
-        own = self.task or Call(Classification)
-        kinds: list[Any] = [own.factory, task.factory]
-        is_alike = kinds[0] is kinds[1] or all(issubclass(kind, Classification) for kind in kinds)
-        return is_alike and all(
-            (own.arguments.get(name) or None) == (task.arguments.get(name) or None)
-            for name in kinds[1].head_arguments
-        )
+    def task_for_head(self, task: Call) -> Call | None:
+        """`task`, set up to use the head as it was trained. None if the config asks for another head."""
+        trained_for = (self.source.task or Call(Classification)).with_defaults()
+        held: Any = trained_for.factory
+        asked: Any = task.factory
+        if held is not asked and not (issubclass(held, Classification) and issubclass(asked, Classification)):
+            return None
+        if task.is_given("pre_logits_width") and task.arguments["pre_logits_width"] != self.pre_logits_width:
+            return None
+        for name in asked.head_arguments:
+            value = trained_for.arguments.get(name)
+            if is_same(value or None, task.with_defaults().arguments.get(name) or None):
+                continue
+            if task.is_given(name) or name not in parameters(asked) or name not in trained_for.arguments:
+                return None
+            logger.info(f"task.{name}={value!r}, as the head of {self.source.name} was trained.")
+            task = task.with_arguments(**{name: value})
+        return task
 
     def without_head(self, reason: str) -> "Pretrained":
         kept = {name: array for name, array in self.weights.items() if name.startswith("backbone/")}
-        dropped = self.dropped | {name: reason for name in self.weights if name not in kept}
-        return dataclasses.replace(self, weights=kept, dropped=dropped, class_names=None, task=None)
+        dropped = self.source.dropped | {name: reason for name in self.weights if name not in kept}
+        source = dataclasses.replace(self.source, dropped=dropped, class_names=None, task=None)
+        return dataclasses.replace(self, source=source, weights=kept)
 
     def describe(self, inputs: Call, task: Call | None, class_names: tuple[str, ...]) -> Description:
         """The model that these weights go into, with the source's pixel range unless `inputs` has its own."""
-        pixel_range = {"mean": self.mean, "std": self.std}
-        unset = {
-            name: value
-            for name, value in pixel_range.items()
-            if name in parameters(inputs.factory) and inputs.arguments.get(name) is None
-        }
+        for name, value in (("mean", self.source.mean), ("std", self.source.std)):
+            if name not in parameters(inputs.factory):
+                continue
+            if inputs.arguments.get(name) is None:
+                inputs = inputs.with_arguments(**{name: value})
+            elif inputs.arguments[name] != value:
+                logger.info(
+                    f"inputs.{name} is {inputs.arguments[name]}, where {self.source.name} had {value}."
+                )
         if task and self.pre_logits_width:
             task = task.with_arguments(pre_logits_width=self.pre_logits_width)
         arguments = {name: value for name, value in self.backbone.arguments.items() if name != "input_shape"}
+        own = self.source.description
         description = Description(
-            inputs.with_arguments(**unset),
+            inputs,
             Call(self.backbone.factory, arguments),
             task,
             class_names,
-            self.history,
-            self.progress,
+            own.history if own else NO_HISTORY,
+            own.progress if own else None,
         )
         self.account_for(description.blueprint)
         return description
@@ -97,12 +98,14 @@ class Pretrained:
         if num_classes is not None and num_classes < 1:
             raise UserError(f"num_classes must be positive, not {num_classes}.")
         kept = self if num_classes is None else self.without_head("num_classes asks for a new head")
+        source = kept.source
         num_outputs = num_classes or kept.num_outputs
+        own_task = source.task if source.description else None
 
         def make(rngs: nnx.Rngs) -> nnx.Module:
             backbone = kept.backbone.build(rngs=rngs)
-            if kept.task:
-                return kept.task.build(class_names=kept.class_names or ()).build_model(backbone, rngs)
+            if own_task:
+                return own_task.build(class_names=source.class_names or ()).build_model(backbone, rngs)
             if not num_outputs:
                 return Features(backbone)
             return Classifier(backbone, num_outputs, pre_logits_width=kept.pre_logits_width, rngs=rngs)
@@ -110,42 +113,30 @@ class Pretrained:
         blueprint = Blueprint(make)
         kept.account_for(blueprint)
         model = blueprint.assemble(blueprint.complete(kept.weights))
-        module = model if num_outputs or kept.task else model.backbone
-        module.class_names, module.mean, module.std = kept.class_names, kept.mean, kept.std
+        module = model if num_outputs or own_task else model.backbone
+        module.class_names = source.class_names
+        module.mean = source.mean
+        module.std = source.std
         return module
 
     def account_for(self, blueprint: Blueprint) -> None:
-        """Checks that each weight of the model is filled or declared new, and logs the whole account."""
-        missing = [name for name in blueprint.shapes if name not in self.weights]
+        """Checks that each weight has a place in the model, and logs the whole account."""
+        source = self.source
         try:
             blueprint.check(self.weights, whole=False)
-            declared = tuple(self.new)
-            if unexplained := [
-                name for name in missing if name.startswith("backbone/") and not name.startswith(declared)
-            ]:
-                raise UserError(f"it has nothing for {listing(unexplained)}.")
         except UserError as error:
-            raise UserError(f"The checkpoint {self.source} does not fit the model: {error}") from error
+            raise UserError(f"The checkpoint {source.name} does not fit the model: {error}") from error
         loaded = sum(array.size for array in self.weights.values())
         total = sum(shape.size for shape in blueprint.shapes.values())
-        lines = [f"Took {loaded:,} of the model's {total:,} weights from {self.source}."]
+        lines = [f"Took {loaded:,} of the model's {total:,} weights from {source.name}."]
+        lines += [f"resized: {name} from {change}" for name, change in self.resized.items()]
         by_reason = defaultdict(list)
-        for name, reason in self.dropped.items():
+        for name, reason in source.dropped.items():
             by_reason[reason].append(name)
         lines += [f"dropped: {listing(names, 3)} ({reason})" for reason, names in by_reason.items()]
-        lines += [f"new: {prefix} ({reason})" for prefix, reason in self.new.items()]
-        lines += [
-            f"new: {part}" for part in sorted({name.partition("/")[0] for name in missing} - {"backbone"})
-        ]
+        lines += [f"new: {prefix} ({reason})" for prefix, reason in source.new.items()]
+        fresh_parts = {name.partition("/")[0] for name in blueprint.shapes if name not in self.weights}
+        lines += [f"new: {part}" for part in sorted(fresh_parts - {"backbone"})]
         logger.info("\n  ".join(lines))
-        if self.assumed:
-            logger.warning(f"{self.source} does not say everything; assuming {', '.join(self.assumed)}.")
-
-
-def required_source(source: str | None) -> str:
-    if not source:
-        raise UserError(
-            "This config starts from a checkpoint: give --config.init.source=PATH, or --config.init=None to "
-            "train from scratch."
-        )
-    return source
+        if source.assumed:
+            logger.warning(f"{source.name} does not say everything; assuming {', '.join(source.assumed)}.")

@@ -12,12 +12,12 @@ def extend_in_time(kernel: np.ndarray, num_frames: int, method: KernelInit) -> n
 
     `central_frame` reads frame T // 2 alone, and `inflate` reads the mean of the frames.
     """
-    shares = (
-        np.full(num_frames, 1 / num_frames)
-        if method == "inflate"
-        else np.arange(num_frames) == num_frames // 2
-    )
-    return np.multiply.outer(shares.astype(kernel.dtype), kernel)
+    if method == "inflate":
+        frame_weights = np.full(num_frames, 1 / num_frames)
+    else:
+        frame_weights = np.zeros(num_frames)
+        frame_weights[num_frames // 2] = 1
+    return np.multiply.outer(frame_weights.astype(kernel.dtype), kernel)
 
 
 def resize_grid(table: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
@@ -29,6 +29,6 @@ def resize_grid(table: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
         old_length = table.shape[axis]
         if length != old_length:
             points = np.linspace(0, old_length - 1, length)
-            shares = np.maximum(0, 1 - np.abs(points[:, None] - np.arange(old_length)))
-            table = np.moveaxis(np.tensordot(shares, table, (1, axis)), 0, axis).astype(table.dtype)
+            blend = np.maximum(0, 1 - np.abs(points[:, None] - np.arange(old_length)))
+            table = np.moveaxis(np.tensordot(blend, table, (1, axis)), 0, axis).astype(table.dtype)
     return table

@@ -8,6 +8,8 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from flax import nnx
+
 from vidjax.errors import UserError
 
 PROJECT_PACKAGES = ("vidjax", "vivit_jax", "perceiver_jax", "morphmlp_jax", "cvrl_jax")
@@ -15,8 +17,51 @@ PROJECT_PACKAGES = ("vidjax", "vivit_jax", "perceiver_jax", "morphmlp_jax", "cvr
 
 @dataclasses.dataclass(frozen=True)
 class Call:
+    """A factory and its arguments.
+
+    A config copies in every default, so two sets of names tell where its values came from. In them, "factory"
+    stands for the choice of the factory itself. A `Call` that is written by hand leaves both as None: its
+    author has set all of it.
+
+    Attributes:
+        given: what is not just a default of the signature.
+        chosen: of those, what the user set. The rest are a shipped config's base values.
+    """
+
     factory: Callable[..., Any]
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    given: frozenset[str] | None = dataclasses.field(default=None, compare=False, repr=False)
+    chosen: frozenset[str] | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    def is_given(self, name: str) -> bool:
+        return self._has_value(name) and (self.given is None or name in self.given)
+
+    def is_chosen(self, name: str) -> bool:
+        return self._has_value(name) and (self.chosen is None or name in self.chosen)
+
+    def _has_value(self, name: str) -> bool:
+        """None asks for a value to be worked out, so it is nobody's choice."""
+        return name == "factory" or self.arguments.get(name) is not None
+
+    def given_arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in self.arguments.items() if self.is_given(name)}
+
+    def chosen_arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in self.arguments.items() if self.is_chosen(name)}
+
+    def choosing(self, **arguments: Any) -> "Call":
+        """Like `with_arguments`, for values that the user set."""
+        given = None if self.given is None else self.given.union(arguments)
+        chosen = None if self.chosen is None else self.chosen.union(arguments)
+        return Call(self.factory, {**self.arguments, **arguments}, given, chosen)
+
+    def with_defaults(self) -> "Call":
+        """The same call with every default written out, in its parts too."""
+        arguments = {}
+        for name, value in {**defaults(self.factory), **self.arguments}.items():
+            part = Call(value) if is_part(value) else value
+            arguments[name] = part.with_defaults() if isinstance(part, Call) else value
+        return dataclasses.replace(self, arguments=arguments)
 
     def build(self, **runtime: Any) -> Any:
         return self.factory(**{**self.arguments, **runtime})
@@ -26,13 +71,13 @@ class Call:
         return self.factory(*arguments, **{**self.arguments, **runtime})
 
     def with_arguments(self, **arguments: Any) -> "Call":
-        return Call(self.factory, {**self.arguments, **arguments})
+        return dataclasses.replace(self, arguments={**self.arguments, **arguments})
 
     def to_json(self) -> dict[str, Any]:
-        arguments = {
-            name: value.to_json() if isinstance(value, Call) else value
-            for name, value in self.arguments.items()
-        }
+        arguments = {}
+        for name, value in self.arguments.items():
+            part = Call(value) if is_part(value) else value
+            arguments[name] = part.to_json() if isinstance(part, Call) else value
         return {"class": public_name(self.factory), **arguments}
 
     @classmethod
@@ -89,13 +134,64 @@ def _is_program(module: str) -> bool:
     return "__" in module or _is_within(module, ("vidjax.cli", "vidjax.configs"))
 
 
+def is_part(value: object) -> bool:
+    """Whether an argument is a class that stands for a part of a model, such as its attention."""
+    return inspect.isclass(value) and issubclass(value, nnx.Module)
+
+
 def parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     """The arguments that a class or function takes, with their annotations and defaults."""
+    return {**inherited_parameters(factory), **_named_parameters(factory)}
+
+
+def inherited_parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The arguments of its base class that a subclass of a model takes through `**kwargs`."""
+    if not is_part(factory):
+        return {}
+    owner, *bases = [base for base in typing.cast(type, factory).__mro__ if "__init__" in vars(base)]
+    if not bases or not any(item.kind is item.VAR_KEYWORD for item in _signature(owner).values()):
+        return {}
+    named = _named_parameters(owner)
+    return {name: item for name, item in parameters(bases[0]).items() if name not in named}
+
+
+def defaults(factory: Callable[..., Any]) -> dict[str, Any]:
+    return {
+        name: item.default for name, item in parameters(factory).items() if item.default is not item.empty
+    }
+
+
+def _named_parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    found = _signature(factory)
+    return {name: item for name, item in found.items() if name != "self" and item.kind not in variadic}
+
+
+def _signature(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     # The NNX metaclass hides a class's signature behind (*args, **kwargs), so ask `__init__`.
     function = factory.__init__ if inspect.isclass(factory) else factory
-    found = inspect.signature(function, eval_str=True).parameters
-    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return {name: item for name, item in found.items() if name != "self" and item.kind not in variadic}
+    return inspect.signature(function, eval_str=True).parameters
+
+
+def without_inherited_defaults(call: Call) -> Call:
+    """Leaves out the defaults that would go through `**kwargs`, since the subclass may pass its own."""
+    inherited = inherited_parameters(call.factory)
+    kept = {
+        name: value
+        for name, value in call.arguments.items()
+        if name not in inherited or not is_same(value, inherited[name].default)
+    }
+    return dataclasses.replace(call, arguments=kept)
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Compares two values of an argument. A part's class equals that class bound to its defaults."""
+
+    def normalised(value: Any) -> Any:
+        part = Call(value) if is_part(value) else value
+        return part.with_defaults() if isinstance(part, Call) else as_tuples(value)
+
+    return bool(normalised(first) == normalised(second))
 
 
 def public_name(factory: Callable[..., Any]) -> str:

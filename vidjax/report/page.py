@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from vidjax.checkpoints.run import SCORE, Run
+from vidjax.checkpoints.run import SCORE, Run, built_fields
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError
 from vidjax.evaluation.findings import Findings
@@ -103,7 +103,9 @@ def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
 
 def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
     options = {f"data.{name}": value for name, value in record["data"].get("options", {}).items()}
-    return {**record["config"], "data": record["data"]["location"], **options}
+    # Format version 1 recorded the config as it was asked for, whatever a checkpoint made of it.
+    config = built_fields(record["config"], record["model"])
+    return {**config, "data": record["data"]["location"], **options}
 
 
 def _progress(log: Sequence[Mapping[str, Any]], record: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from vidjax.config import flatten, to_call
+from vidjax.converting.family import family_of
 from vidjax.converting.pretrained import Pretrained
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
@@ -18,8 +19,9 @@ from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.errors import UserError
 from vidjax.hardware import Precision, compute_dtype
 from vidjax.model.blueprint import Weights
-from vidjax.model.calls import Call
+from vidjax.model.calls import Call, parameters
 from vidjax.model.description import Description
+from vidjax.storage import as_path
 from vidjax.tasks import Task
 from vidjax.training.class_balance import ClassWeights
 from vidjax.training.roster import Roster
@@ -37,6 +39,7 @@ class Experiment:
     schedule: Call
     augment: Call | None = None
     init: Call | None = None
+    trust: tuple[str, ...] = ()
 
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     batch_size: PositiveInt = 64
@@ -76,18 +79,19 @@ class Experiment:
         return flatten(Call(Experiment, vars(self)), changed_only=changed_only)
 
     def modules(self) -> list[str]:
-        """Those that the config's parts come from. It has imported them, so they are trusted."""
-        return [
-            str(name).rpartition(".")[0] for field, name in self.fields().items() if field.endswith("factory")
-        ]
+        """Those that a stored model may import: `trust`, and the ones that the config has imported itself."""
+        factories = [str(name) for field, name in self.fields().items() if field.endswith("factory")]
+        return [*self.trust, *(name.rpartition(".")[0] for name in factories)]
 
     @property
     def needs_checkpoint_for_size(self) -> bool:
-        """Whether the backbone leaves all its `size_arguments` for the checkpoint to fill in."""
-        names = getattr(self.backbone.factory, "size_arguments", ())
-        return bool(self.init and self.init.arguments.get("source") and names) and all(
-            self.backbone.arguments.get(name) is None for name in names
-        )
+        """Whether a plan must open the checkpoint. It downloads none if the config gives a size."""
+        source = self.init.arguments.get("source") if self.init else None
+        if not source:
+            return False
+        names = family_of(self.backbone.factory).size_arguments
+        gives_size = not names or any(self.backbone.is_given(name) for name in names)
+        return not gives_size or as_path(source).exists()
 
     def is_scored_on(self, dataset: Dataset) -> bool:
         is_scored = bool(dataset.class_names)
@@ -143,6 +147,8 @@ class Experiment:
 
     def convert(self, init: Call, *, for_training: bool) -> Pretrained:
         backbone = self.backbone.with_arguments(input_shape=self.inputs.build().shape)
+        if "trusted_modules" in parameters(init.factory):
+            init = init.with_arguments(trusted_modules=self.modules())
         return init.build(backbone=backbone, for_training=for_training)
 
     def starting_point(self, class_names: tuple[str, ...]) -> tuple[Description, Weights]:
@@ -150,11 +156,14 @@ class Experiment:
         if self.init is None:
             return Description(self.inputs, self.backbone, self.task, class_names), {}
         pretrained = self.convert(self.init, for_training=True)
-        if (pretrained.class_names or ()) != class_names:
+        task = self.task
+        if (pretrained.source.class_names or ()) != class_names:
             pretrained = pretrained.without_head("the data has other classes")
-        elif not pretrained.has_head_for(self.task):
+        elif task_for_head := pretrained.task_for_head(self.task):
+            task = task_for_head
+        else:
             pretrained = pretrained.without_head("it was trained for another task")
-        description = pretrained.describe(self.inputs, self.task, class_names)
+        description = pretrained.describe(self.inputs, task, class_names)
         return dataclasses.replace(description, progress=None), pretrained.weights
 
     def learner(self, description: Description, num_examples: int) -> Learner:

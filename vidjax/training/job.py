@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from vidjax.checkpoints.run import Run
+from vidjax.checkpoints.run import Run, built_fields
 from vidjax.config import CONFIG_MODULE
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
@@ -109,7 +109,10 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
             "twice. Those are not each other's negatives, and a smaller batch_size would do as well."
         )
     record = {
-        "config": experiment.fields(),
+        "config": built_fields(experiment.fields(), description.to_json()),
+        "requested_config": experiment.fields(),
+        # Older runs ignored some backbone flags when they started from a run, and resume with those flags.
+        "obeys_config": earlier.get("obeys_config", False) if earlier else True,
         "data": {
             **resuming.describe_data(dataset, roster),
             "num_duplicates": num_duplicates,

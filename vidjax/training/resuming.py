@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vidjax.checkpoints.run import Run
+from vidjax.checkpoints.run import Run, built_fields
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
 from vidjax.data.recordings import is_known
 from vidjax.data.splits import version_1
 from vidjax.errors import UserError
+from vidjax.model.calls import Call, none_means_default
 from vidjax.storage import (
     absolute,
     as_path,
@@ -29,9 +30,14 @@ logger = logging.getLogger(__name__)
 _SAFE_TO_CHANGE = {
     *("log_every", "checkpoint_every", "eval_every"),
     *("fsdp", "accumulation_steps", "remat", "scan_layers", "num_workers", "max_broken_files"),
-    "allow_duplicates",
+    *("allow_duplicates", "trust"),
     *("num_steps", "num_epochs", "min_steps"),
 }
+# Factories that stored runs know by an earlier name.
+_MOVED = dict.fromkeys(
+    ("vidjax.checkpoints.own_models.start_from", "vidjax.converting.own_models.start_from"),
+    "vidjax.converting.pipeline.start_from",
+)
 _PACKAGES = ("vidjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "av")
 
 
@@ -92,22 +98,54 @@ def resume_roster(run: Run, record: dict[str, Any], experiment: Experiment, data
 
 
 def _changed_fields(record: dict[str, Any], experiment: Experiment) -> dict[str, str]:
-    old, new = record["config"], json.loads(json.dumps(experiment.fields(), default=repr))
-    changes = {
-        name: f"{name}: {old[name]!r} -> {new[name]!r}"
-        for name in old
-        if name in new and old[name] != new[name]
-    }
+    """A line for each field in which this command differs from the one that began the run."""
+    old = _requested_fields(record, experiment)
+    new = json.loads(json.dumps(experiment.fields(), default=repr))
+    not_default = experiment.fields(changed_only=True)
+    changes = {}
+    for name, value in new.items():
+        if name in old and old[name] != value:
+            changes[name] = f"{name}: {old[name]!r} -> {value!r}"
     # A part that is switched off is one field set to None; switched on, it is a factory and its fields.
-    for name in sorted(old.keys() ^ new.keys()):
+    for name in sorted(old.keys() - new.keys()):
         if name.endswith(".factory"):
-            changes[name] = f"{name}: {old.get(name)!r} -> {new.get(name)!r}"
-    # A field that is newer than the run had its default there.
-    for name in sorted(experiment.fields(changed_only=True).keys() - old.keys()):
-        factory = f"{name.rpartition('.')[0]}.factory".lstrip(".")
-        if factory not in changes:
-            changes[name] = f"{name}: its default -> {new[name]!r}"
+            changes[name] = f"{name}: {old[name]!r} -> None"
+    # A field or a part that is newer than the run had its default there. Factories come before their fields.
+    for name in not_default:
+        part = name.removesuffix(".factory").rpartition(".")[0]
+        if name not in old and f"{part}.factory" not in changes:
+            before = "None" if name.removesuffix(".factory") in old else "its default"
+            changes[name] = f"{name}: {before} -> {new[name]!r}"
+
+    # A checkpoint may have given the backbone other values than the command asked for.
+    built = built_fields(record["config"], record["model"])
+    for name in _chosen_fields(experiment.backbone, "backbone."):
+        if built.get(name) == new[name]:
+            changes.pop(name, None)
+        elif built.get(name) is not None and record.get("obeys_config"):
+            changes[name] = f"{name}: {built[name]!r} -> {new[name]!r}"
     return changes
+
+
+def _requested_fields(record: dict[str, Any], experiment: Experiment) -> dict[str, Any]:
+    """The fields of the command that began the run, as this version would write them."""
+    fields = {}
+    for name, value in record.get("requested_config", record["config"]).items():
+        part, _, argument = name.rpartition(".")
+        if value is None and part == "backbone" and none_means_default(experiment.backbone.factory, argument):
+            continue
+        fields[name] = _MOVED.get(value, value) if argument == "factory" else value
+    return fields
+
+
+def _chosen_fields(call: Call, prefix: str) -> list[str]:
+    names = [f"{prefix}factory"] if call.is_chosen("factory") else []
+    for name, value in call.arguments.items():
+        if isinstance(value, Call):
+            names += _chosen_fields(value, f"{prefix}{name}.")
+        elif call.is_chosen(name):
+            names.append(prefix + name)
+    return names
 
 
 def _version_1_roster(before: dict[str, Any], experiment: Experiment, dataset: Dataset) -> Roster:

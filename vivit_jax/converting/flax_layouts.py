@@ -1,34 +1,25 @@
 """The key layouts of Google's ViT, big_vision and Scenic."""
 
-import re
-
+from vidjax.converting.containers import Container
+from vidjax.converting.family import Layout
 from vidjax.converting.ledger import Ledger
 from vidjax.converting.naming import fuse, under
+from vidjax.converting.source import Source
 from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
 from vivit_jax.converting.source import (
     ENCODER,
     KERNEL,
     TEMPORAL_ENCODER,
-    Source,
+    check_plain,
     encoder_weights,
     is_square,
     sizes_of,
 )
 
-# Where a training state keeps its weights, from the oldest form to the newest.
-_WEIGHT_PREFIXES = ("optimizer/target/params/", "optimizer/target/", "opt/target/", "params/", "")
 
-
-def is_flax_layout(ledger: Ledger) -> bool:
-    return bool(ledger.find(r".*Transformer/encoderblock_0/.*"))
-
-
-def read_flax_layout(ledger: Ledger) -> Source:
-    prefix = next((prefix for prefix in _WEIGHT_PREFIXES if f"{prefix}embedding/kernel" in ledger), "")
-    if prefix:
-        ledger.drop(f"(?!{re.escape(prefix)}).*", "training state, not weights")
-        ledger.strip_prefix(prefix)
+def _read(ledger: Ledger, container: Container) -> Source:
+    check_plain(ledger)
     head_counts = {
         ledger.remaining[match[0]].shape[0] for match in ledger.find(r".*Attention_\w+/query/bias")
     }
@@ -62,8 +53,13 @@ def read_flax_layout(ledger: Ledger) -> Source:
     is_video = kernel.ndim == 5 or "variant" in settings
     if is_video:
         settings["embedding"] = "tubelet" if kernel.ndim == 5 else "uniform_frames"
-    is_image = False if is_video else None if is_scenic else True
-    return Source(ledger.source, weights, settings | sizes_of(weights), is_image)
+    source = Source(ledger.source, weights, settings | sizes_of(weights))
+    if is_video or not is_scenic:
+        source.is_image = not is_video
+    return source
+
+
+FLAX = Layout(r"(Spatial)?Transformer/encoderblock_0/.*", _read)
 
 
 def _encoder(ledger: Ledger, ours: str, theirs: str, class_token: str) -> Weights:

@@ -1,99 +1,105 @@
-"""Settles a converted model's arguments from what the caller asks for and what the checkpoint says."""
+"""Works out the arguments of `ViViT` that a checkpoint shows only together with the config."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from vidjax.errors import UserError, check_choice
-from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER, Source, is_square
-from vivit_jax.model import PAPER_INPUT_SHAPE, PAPER_TUBELET_SIZE
-from vivit_jax.sizes import SIZES, Size
+from vidjax.converting.source import Source
+from vidjax.errors import UserError
+from vidjax.model.calls import Call, defaults
+from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER, is_square
+from vivit_jax.model import PAPER_INPUT_SHAPE, PAPER_TUBELET_SIZE, ViViT
 
 _POSITIONS = f"{ENCODER}/positions"
-_TENSOR_SIZES = ("width", "depth", "mlp_width", "num_heads")
+_CLASS_TOKEN = f"{ENCODER}/class_token"
 
 
-def settle(
-    source: Source, requested: Mapping[str, Any], source_shape: tuple[int, ...] | None, for_training: bool
-) -> dict[str, Any]:
-    """The arguments for `ViViT`. It also puts the source's position tables on their grids."""
-    wanted = {name: value for name, value in requested.items() if value is not None}
+def infer_settings(source: Source, request: Call, source_shape: tuple[int, ...] | None) -> None:
+    """Completes `source.settings`, and puts the source's position tables on their grids."""
+    if source.description:
+        _complete_own(source)
+    # A shipped config's values count only where the checkpoint is silent.
+    wanted = {name: value for name, value in request.given_arguments().items() if name not in source.settings}
+    wanted |= request.chosen_arguments()
+    if request.arguments.get("input_shape") is not None:
+        wanted["input_shape"] = request.arguments["input_shape"]
     for name, length in (("input_shape", 4), ("tubelet_size", 3)):
         if name in wanted:
             wanted[name] = tuple(wanted[name])
             if len(wanted[name]) != length or min(wanted[name]) < 1:
                 raise UserError(f"{name} must be {length} positive numbers, not {wanted[name]}.")
-    _place_on_grid(source, wanted, source_shape)
-    settings = wanted | _transformer(source, wanted) | _tokens(source, wanted)
+
+    if KERNEL in source.weights and _POSITIONS in source.weights:  # A user's part may have neither.
+        _place_on_grid(source, wanted, source_shape)
+        _infer_tokens(source, wanted, is_tubelet_chosen=request.is_chosen("tubelet_size"))
     if not source.is_image:
-        return settings | _video_structure(source, wanted, for_training)
-    return settings if f"{ENCODER}/class_token" in source.weights else {"pooling": "mean"} | settings
+        _infer_video_structure(source, wanted, is_variant_chosen=request.is_chosen("variant"))
+    elif _CLASS_TOKEN not in source.weights and "pooling" not in wanted:
+        source.settings["pooling"] = "mean"
 
 
-def _transformer(source: Source, wanted: Mapping[str, Any]) -> dict[str, Any]:
-    if "size" in wanted:
-        check_choice("size", wanted["size"], Size)
-        named = dataclasses.asdict(SIZES[wanted["size"]])
-        wanted = {**{name: named[name] for name in _TENSOR_SIZES}, **wanted}
-    settings = {}
-    for name in (*_TENSOR_SIZES, "gelu", "norm_epsilon"):
-        stated = source.settings.get(name)
-        if name in _TENSOR_SIZES and stated is not None and wanted.get(name, stated) != stated:
-            raise UserError(
-                f"The checkpoint {source.name} has {name}={stated}, but the model asks for "
-                f"{wanted[name]}{f' (size {size})' if (size := wanted.get('size')) else ''}. Use a "
-                "checkpoint of that size, or leave the size unset."
-            )
-        settings[name] = wanted.get(name, stated or source.guesses.get(name))
-        if settings[name] is None:
-            raise UserError(
-                f"The checkpoint {source.name} does not store its {name}, and has no config.json beside it. "
-                f"Give {name}."
-            )
-        if name not in wanted and stated is None:
-            source.assumed.append(f"{name}={settings[name]}")
-    return settings
+def _complete_own(source: Source) -> None:
+    """One of our runs stores None for what the constructor works out."""
+    settings = source.settings
+    source.is_image = False
+    settings["variant"] = settings.get("variant") or "spatio_temporal"
+    settings["embedding"] = settings.get("embedding") or "tubelet"
+    settings["pooling"] = settings.get("pooling") or ("cls" if _CLASS_TOKEN in source.weights else "mean")
+    if settings["variant"] == "factorised_encoder":
+        blocks = f"{TEMPORAL_ENCODER}/blocks/"
+        depths = (len(array) for name, array in source.weights.items() if name.startswith(blocks))
+        settings["temporal_depth"] = next(depths, 0)
 
 
-def _tokens(source: Source, wanted: Mapping[str, Any]) -> dict[str, Any]:
+def _infer_tokens(source: Source, wanted: Mapping[str, Any], *, is_tubelet_chosen: bool) -> None:
+    """The embedding, the tubelet size and the clip shape."""
+    stated = source.settings
     t, h, w, channels, _ = source.weights[KERNEL].shape
     times, rows, columns, _ = source.weights[_POSITIONS].shape
     if f"{TEMPORAL_ENCODER}/positions" in source.weights:
         times = len(source.weights[f"{TEMPORAL_ENCODER}/positions"])
-    elif source.is_image or source.settings.get("variant") == "factorised_encoder":
+    elif source.is_image or stated.get("variant") == "factorised_encoder":
         times = None  # No table runs along time.
-    samples_frames = source.settings.get("embedding") == "uniform_frames"
-    embedding = wanted.get("embedding") or (
-        "uniform_frames" if samples_frames or "num_sampled_frames" in wanted else "tubelet"
-    )
-    tubelet_size = wanted.get("tubelet_size", (PAPER_TUBELET_SIZE[0] if source.is_image else t, h, w))
-    num_frames = times * t if times and not samples_frames else PAPER_INPUT_SHAPE[0]
-    input_shape = (
-        wanted.get("input_shape")
-        or source.settings.get("input_shape")
-        or (num_frames, rows * h, columns * w, channels)
-    )
+
+    samples_frames = stated.get("embedding") == "uniform_frames"
+    usual_embedding = "uniform_frames" if samples_frames or "num_sampled_frames" in wanted else "tubelet"
+    embedding = wanted.get("embedding", usual_embedding)
+
+    if is_tubelet_chosen:
+        tubelet_size = wanted["tubelet_size"]
+    elif source.is_image:
+        tubelet_size = (wanted.get("tubelet_size", PAPER_TUBELET_SIZE)[0], h, w)
+    else:
+        tubelet_size = stated.get("tubelet_size") or (t, h, w)
     if tubelet_size[1:] != (h, w) or (t > 1 and (tubelet_size[0] != t or embedding != "tubelet")):
         raise UserError(
             f"The checkpoint {source.name} embeds {f'tubelets of {t}x' if t > 1 else 'patches of '}{h}x{w}, "
             f"which cannot become {embedding} of {tubelet_size}. Leave tubelet_size and embedding unset."
         )
-    if input_shape[3] != channels:
+    if "input_shape" in wanted and wanted["input_shape"][3] != channels:
         raise UserError(
-            f"The checkpoint {source.name} takes {channels} channels, but input_shape is {input_shape}."
+            f"The checkpoint {source.name} takes {channels} channels, but input_shape is "
+            f"{wanted['input_shape']}."
         )
-    settings = {"embedding": embedding, "tubelet_size": tubelet_size, "input_shape": input_shape}
-    if samples_frames and embedding == "uniform_frames" and "num_sampled_frames" not in wanted:
-        settings["num_sampled_frames"] = times
-    return settings
+
+    knows_frame_count = times is not None and not samples_frames
+    num_frames = times * t if knows_frame_count else PAPER_INPUT_SHAPE[0]
+    stated.setdefault("input_shape", (num_frames, rows * h, columns * w, channels))
+    if knows_frame_count and source.trained_shape is None:
+        source.trained_shape = stated["input_shape"]
+    stated["tubelet_size"] = tubelet_size
+    stated.setdefault("embedding", embedding)
+    if embedding != "uniform_frames":
+        stated["num_sampled_frames"] = None
+    elif samples_frames and times is not None:
+        stated["num_sampled_frames"] = times
 
 
-def _video_structure(source: Source, wanted: Mapping[str, Any], for_training: bool) -> dict[str, Any]:
-    has_class_token = f"{ENCODER}/class_token" in source.weights
-    stated = dict(source.settings)
-    if has_class_token:
-        stated = {"variant": "spatio_temporal", "pooling": "cls"} | stated
+def _infer_video_structure(source: Source, wanted: Mapping[str, Any], *, is_variant_chosen: bool) -> None:
+    stated = source.settings
+    if _CLASS_TOKEN in source.weights:
+        stated.setdefault("variant", "spatio_temporal")
+        stated.setdefault("pooling", "cls")
     if "variant" not in stated:
         if wanted.get("variant") not in ("spatio_temporal", "factorised_dot_product"):
             raise UserError(
@@ -101,26 +107,26 @@ def _video_structure(source: Source, wanted: Mapping[str, Any], for_training: bo
                 f"pooling; their weights look alike. Give one of those as the variant."
             )
         stated["variant"] = wanted["variant"]
-    if wanted.get("variant", stated["variant"]) != stated["variant"]:
+    if is_variant_chosen and wanted["variant"] != stated["variant"]:
         raise UserError(
             f"The checkpoint {source.name} is a {stated['variant']} model, not {wanted['variant']}. Use that "
             "variant."
         )
     if "pooling" not in stated:
         stated["pooling"] = "mean" if wanted.get("pooling", "cls") == "cls" else wanted["pooling"]
-    if stated["variant"] == "factorised_self_attention" and "attention_order" not in {*stated, *wanted}:
-        source.assumed.append("attention_order=space_time")
 
-    settings = {}
-    for name in ("variant", "pooling", "attention_order", "temporal_depth"):
-        settings[name] = wanted.get(name, stated.get(name))
-        too_deep = name == "temporal_depth" and 0 < stated.get(name, 0) < (settings[name] or 0)
-        if name in stated and settings[name] != stated[name] and (too_deep or not for_training):
-            advice = f"Leave {name} unset" + ("" if too_deep else ", or fine-tune with a new head")
-            raise UserError(
-                f"The checkpoint {source.name} has {name}={stated[name]!r}, not {settings[name]!r}. {advice}."
-            )
-    return settings
+    if stated["variant"] != "factorised_self_attention":
+        stated.setdefault("attention_order", defaults(ViViT)["attention_order"])
+    elif "attention_order" not in stated and "attention_order" not in wanted:
+        source.guesses["attention_order"] = "space_time"
+
+    if stated["variant"] != "factorised_encoder":
+        stated.setdefault("temporal_depth", defaults(ViViT)["temporal_depth"])
+    elif 0 < stated["temporal_depth"] < wanted.get("temporal_depth", 0):
+        raise UserError(
+            f"The checkpoint {source.name} has temporal_depth={stated['temporal_depth']}, not "
+            f"{wanted['temporal_depth']}. Leave temporal_depth unset."
+        )
 
 
 def _place_on_grid(source: Source, wanted: Mapping[str, Any], source_shape: tuple[int, ...] | None) -> None:
@@ -130,7 +136,8 @@ def _place_on_grid(source: Source, wanted: Mapping[str, Any], source_shape: tupl
         weights[f"{TEMPORAL_ENCODER}/positions"] = temporal.reshape(-1, 1, 1, temporal.shape[-1])
     if weights[_POSITIONS].ndim == 4:
         return
-    length, (t, h, w, _, _) = len(weights[_POSITIONS]), weights[KERNEL].shape
+    length = len(weights[_POSITIONS])
+    t, h, w, _, _ = weights[KERNEL].shape
     shape = source_shape or wanted.get("input_shape", PAPER_INPUT_SHAPE)
     rows, columns = max(shape[1] // h, 1), max(shape[2] // w, 1)
     if source.is_image is None:
@@ -138,7 +145,8 @@ def _place_on_grid(source: Source, wanted: Mapping[str, Any], source_shape: tupl
         if length == rows * columns:
             source.is_image = True
         elif frames_asked or source_shape or not is_square(length):
-            source.is_image, source.settings["embedding"] = False, "uniform_frames"
+            source.is_image = False
+            source.settings["embedding"] = "uniform_frames"
 
     grid = None
     if source.is_image or source.settings.get("variant") == "factorised_encoder":

@@ -1,45 +1,48 @@
-"""A ViT or ViViT checkpoint under our names, before it is fitted to a clip shape."""
+"""The names of ViViT's weights, and what all of its layouts share.
 
-import dataclasses
+A layout's reader returns the embedding kernel as (t, h, w, C, D), with t = 1 for an image model. A position
+table is [time, row, column, D] where the file gives its grid, and else [N, D]. `Source.is_image` is None
+where the tensors alone cannot tell a ViT from a ViViT that samples frames.
+"""
+
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from vidjax.converting.ledger import Ledger
 from vidjax.converting.naming import stack_blocks, under
-from vidjax.data.inputs.pixels import Rgb
-from vidjax.data.splits.history import NO_HISTORY, History
+from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
-from vidjax.model.calls import Call
 
 KERNEL = "backbone/embedding/kernel"
-ENCODER, TEMPORAL_ENCODER = "backbone/encoder", "backbone/temporal_encoder"
+ENCODER = "backbone/encoder"
+TEMPORAL_ENCODER = "backbone/temporal_encoder"
+
+_NOT_PLAIN = {
+    "layer scale": r"(ls[12]\.gamma|layer_scale[12]\..*|gamma_[12]|lambda_[12])",
+    "register tokens": r"(reg_token|register_tokens)",
+    "a distillation token": r"(dist_token|distillation_token)",
+    "a norm before the first block": r"(norm_pre|pre_layrnorm|pre_layernorm)\.weight",
+    "a norm after pooling": r"fc_norm\.weight",
+    "query and key norms": r"[qk]_norm\.weight",
+    "relative position biases": r"(rel_pos.*|relative_position.*)",
+    "attention pooling": r"(attn_pool\..*|MAPHead_0/.*)",
+    "a convolutional stem": r"(patch_embed\.backbone\..*|conv_root/.*)",
+}
 
 
-@dataclasses.dataclass
-class Source:
-    """The embedding kernel is always (t, h, w, C, D); an image's has t = 1.
-
-    Attributes:
-        weights: a position table is [time, row, column, D] where the file gives its grid, and else [N, D].
-        settings: the arguments of `ViViT` that the file states.
-        guesses: arguments that the file does not state, at their conventional values.
-        is_image: None where the tensors alone cannot tell a ViT from a ViViT that samples frames.
-    """
-
-    name: str
-    weights: Weights
-    settings: dict[str, Any]
-    is_image: bool | None
-    guesses: dict[str, Any] = dataclasses.field(default_factory=dict)
-    dropped: dict[str, str] = dataclasses.field(default_factory=dict)
-    assumed: list[str] = dataclasses.field(default_factory=list)
-    class_names: tuple[str, ...] | None = None
-    mean: Rgb = (0.5, 0.5, 0.5)
-    std: Rgb = (0.5, 0.5, 0.5)
-    history: History = NO_HISTORY
-    task: Call | None = None
+def check_plain(ledger: Ledger) -> None:
+    """Refuses, by name, each feature that a plain ViT does not have."""
+    features = []
+    for feature, pattern in _NOT_PLAIN.items():
+        if matches := ledger.find(rf"(.*[./])?{pattern}"):
+            features.append(f"{feature} ({matches[0][0]})")
+    if features:
+        raise UserError(
+            f"The checkpoint {ledger.source} has {' and '.join(features)}, which ViViT cannot represent. "
+            f"Use a plain ViT, such as google/vit-base-patch16-224."
+        )
 
 
 def encoder_weights(
@@ -56,9 +59,11 @@ def encoder_weights(
     weights = under("blocks", stack_blocks(blocks))
     if class_token is not None:
         weights["class_token"] = class_token.reshape(-1)
-        weights["class_position"], table = (
-            (table[0], table[1:]) if has_class_row else (np.zeros_like(table[0]), table)
-        )
+        if has_class_row:
+            weights["class_position"] = table[0]
+            table = table[1:]
+        else:
+            weights["class_position"] = np.zeros_like(table[0])
     return under(prefix, {"positions": table, **weights, **under("norm", norm)})
 
 

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 
 from vidjax.converting.containers import Container
+from vidjax.converting.family import Layout
 from vidjax.converting.ledger import Ledger
 from vidjax.converting.naming import (
-    class_names_of,
+    describe_head,
     fuse,
     gelu_form,
-    label_names,
     processor_range,
     rgb,
     torch_dense,
     torch_norm,
     under,
 )
+from vidjax.converting.source import Source
 from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
-from vivit_jax.converting.source import ENCODER, KERNEL, Source, encoder_weights, is_square, sizes_of
+from vivit_jax.converting.source import ENCODER, KERNEL, check_plain, encoder_weights, is_square, sizes_of
 from vivit_jax.sizes import SIZES
 
 # Hugging Face's names, on disk and in memory, as timm's.
@@ -62,12 +63,8 @@ _KNOWN_TIMM_ARGUMENTS = {
 }
 
 
-def is_torch_layout(ledger: Ledger) -> bool:
-    return bool(ledger.find(r".*(patch_embed\.proj|patch_embeddings\.projection)\.weight"))
-
-
-def read_torch_layout(ledger: Ledger, container: Container) -> Source:
-    ledger.unwrap()
+def _read(ledger: Ledger, container: Container) -> Source:
+    check_plain(ledger)
     from_transformers = bool(ledger.find(r".*patch_embeddings\..*"))
     for pattern, replacement in _TO_TIMM.items():
         ledger.rename(pattern, replacement)
@@ -129,6 +126,9 @@ def read_torch_layout(ledger: Ledger, container: Container) -> Source:
     return source
 
 
+TORCH = Layout(r"(patch_embed\.proj|((vit|vivit)\.)?embeddings\.patch_embeddings\.projection)\.weight", _read)
+
+
 def _check_architecture(source: str, config: dict[str, Any]) -> None:
     architecture = config.get("model_type") or config.get("architecture")
     if (
@@ -177,7 +177,7 @@ def _read_transformers_config(source: Source, config: dict[str, Any], preprocess
         else source.guesses["gelu"],
         "norm_epsilon": config.get("layer_norm_eps", source.guesses["norm_epsilon"]),
     }
-    _name_classes(source, label_names(config))
+    describe_head(source, config)
     # ViViT's processor maps to [-1, 1] with `offset` and then normalises again. The model wants the former.
     if not preprocessor.get("offset", not source.is_image):
         source.mean, source.std = processor_range(preprocessor)
@@ -207,12 +207,7 @@ def _read_timm_config(source: Source, config: dict[str, Any]) -> None:
         "norm_epsilon": 1e-6,
     }
     source.mean, source.std = rgb(data.get("mean", 0.5)), rgb(data.get("std", 0.5))
-    _name_classes(source, label_names(config))
-
-
-def _name_classes(source: Source, names: Sequence[str | None]) -> None:
-    if len(names) == len(source.weights.get("head/bias", ())):
-        source.class_names = class_names_of(names)
+    describe_head(source, config)
 
 
 def _block(ledger: Ledger, block: str) -> Weights:
