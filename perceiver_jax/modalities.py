@@ -1,4 +1,4 @@
-"""What turns an input into tokens: the contract, and the modalities that lie in space."""
+"""A modality turns an input into tokens. Here are the base class, and images, video and point clouds."""
 
 import math
 from collections.abc import Sequence
@@ -11,42 +11,45 @@ import numpy as np
 from flax import nnx
 
 from perceiver_jax.fourier import Spacing, fourier_features, frequencies, on_grid
-from perceiver_jax.tokens import Tokens
+from perceiver_jax.tokens import Tokens, concatenate_groups
 from vidjax.errors import UserError, check_choice
 from vidjax.layers import Dense
 from vidjax.model.calls import Call
 
 Positions = Literal["fourier", "learned"]
 
-table_init = nnx.initializers.truncated_normal(0.02)  # Cut at two deviations and not rescaled, as officially.
+# For the latents and all learned embeddings. As in the official code, the normal distribution is truncated at
+# two standard deviations and is not rescaled.
+table_init = nnx.initializers.truncated_normal(0.02)
 
 
 class Modality(nnx.Module):
-    """A subclass takes `input_shape`, its own settings and `rngs`, and sets `channels`."""
+    """A subclass takes `input_shape`, its own settings and `rngs`, and sets `channels`, a token's width."""
 
     channels: int
 
     def __call__(self, inputs: Any, key: jax.Array | None) -> Sequence[Tokens]:
-        """Groups of tokens, each of `channels` channels. `key` is None in evaluation."""
+        """One or more groups of tokens, all of `channels` channels. `key` is None in evaluation."""
         raise TypeError(f"{type(self).__name__} must define __call__(inputs, key).")
 
     def dense(self, inputs: Any, key: jax.Array | None) -> jax.Array:
         """All the tokens as one array [B, M, channels]."""
-        return jnp.concatenate([tokens.dense() for tokens in self(inputs, key)], axis=1)
+        return concatenate_groups(self(inputs, key))
 
-    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
-        """How the last group of tokens lies over the input, for drawing."""
+    def attention_grid(self, tokens: Tokens) -> tuple[int, ...]:
+        """The shape in which an attention map over `tokens`, the last group, is drawn over the input."""
         return tokens.data.shape[1:-1]
 
 
 class Patches(Modality):
-    """Pictures [B, H, W, C], videos [B, T, H, W, C], or any grid. A patch's values are one token's data.
+    """Images [B, H, W, C], videos [B, T, H, W, C], or any grid. A token is a patch's values and position.
 
     Args:
-        patch_size: one length for each axis. Unset, each pixel is a token.
-        max_resolution: one for each axis; unset, the number of patches along it.
+        patch_size: one length for each axis. By default each pixel is a token.
         positions: Fourier features, or a learned table of `table_width` channels.
-        projection_width: if given, the data and the table are each projected to it, as in Perceiver IO.
+        num_bands: the number of Fourier frequencies on each axis.
+        max_resolution: twice the highest frequency on each axis. By default it is the number of patches.
+        projection_width: if given, the values and the table are each projected to it, as in Perceiver IO.
     """
 
     def __init__(
@@ -63,49 +66,69 @@ class Patches(Modality):
         rngs: nnx.Rngs,
     ):
         check_choice("positions", positions, Positions)
-        *lengths, colours = input_shape
-        self.patch_size = patch_size or (1,) * len(lengths)
-        if (
-            len(self.patch_size) != len(lengths)
-            or min(self.patch_size) < 1
-            or any(np.mod(lengths, self.patch_size))
-        ):
+        *lengths, input_channels = input_shape
+        num_axes = len(lengths)
+        patch_size = patch_size or (1,) * num_axes
+        if len(patch_size) != num_axes or min(patch_size) < 1 or any(np.mod(lengths, patch_size)):
             raise UserError(f"patch_size={patch_size} does not divide an input of shape {tuple(lengths)}.")
-        if max_resolution and len(max_resolution) != len(lengths):
-            raise UserError(
-                f"max_resolution={max_resolution} needs one value for each of {len(lengths)} axes."
-            )
-        self.fourier = (num_bands, spacing, max_resolution)
-        values, is_learned = colours * math.prod(self.patch_size), positions == "learned"
-        self._grid = tuple(length // size for length, size in zip(lengths, self.patch_size, strict=True))
-        num_tokens = math.prod(self._grid)
+        if max_resolution and len(max_resolution) != num_axes:
+            raise UserError(f"max_resolution={max_resolution} needs one value for each of {num_axes} axes.")
+
+        self.patch_size = patch_size
+        self.grid = tuple(length // size for length, size in zip(lengths, patch_size, strict=True))
+        self.num_bands = num_bands
+        self.spacing = spacing
+        self.max_resolution = max_resolution
+
+        is_learned = positions == "learned"
+        num_tokens = math.prod(self.grid)
+        patch_channels = input_channels * math.prod(patch_size)
         self.table = nnx.Param(table_init(rngs.params(), (num_tokens, table_width))) if is_learned else None
-        self.projection = Dense(values, projection_width, rngs=rngs) if projection_width else None
+        self.projection = Dense(patch_channels, projection_width, rngs=rngs) if projection_width else None
         self.table_projection = (
             Dense(table_width, projection_width, rngs=rngs) if projection_width and is_learned else None
         )
-        position_width = (
-            (projection_width or table_width) if is_learned else len(lengths) * (2 * num_bands + 1)
-        )
-        self.channels = (projection_width or values) + position_width
+
+        data_channels = projection_width or patch_channels
+        learned_channels = projection_width or table_width
+        fourier_channels = num_axes * (2 * num_bands + 1)
+        self.channels = data_channels + (learned_channels if is_learned else fourier_channels)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> list[Tokens]:
-        sizes = {f"p{axis}": size for axis, size in enumerate(self.patch_size)}
-        whole, grid = " ".join(f"(n{name} {name})" for name in sizes), " ".join(f"n{name}" for name in sizes)
-        data = einops.rearrange(inputs, f"b {whole} c -> b {grid} ({' '.join(sizes)} c)", **sizes)
+        data = extract_patches(inputs, self.patch_size)
         if self.projection is not None:
             data = self.projection(data)
         if self.table is None:
-            return [on_grid(data, *self.fourier)]
-        table = self.table[...] if self.table_projection is None else self.table_projection(self.table[...])
+            return [on_grid(data, self.num_bands, self.spacing, self.max_resolution)]
+
+        table = self.table[...]
+        if self.table_projection is not None:
+            table = self.table_projection(table)
+        # The table has a row for every patch, so the grid is flattened into one axis.
         return [Tokens(data.reshape(len(data), len(table), -1), [table])]
 
-    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
-        return self._grid
+    def attention_grid(self, tokens: Tokens) -> tuple[int, ...]:
+        return self.grid
+
+
+def extract_patches(inputs: jax.Array, patch_size: Sequence[int]) -> jax.Array:
+    """Reshapes [B, *lengths, C] to [B, *grid, values in a patch].
+
+    With two axes the pattern is "b (n0 p0) (n1 p1) c -> b n0 n1 (p0 p1 c)".
+    """
+    axes = range(len(patch_size))
+    lengths = " ".join(f"(n{axis} p{axis})" for axis in axes)
+    grid = " ".join(f"n{axis}" for axis in axes)
+    patch = " ".join(f"p{axis}" for axis in axes)
+    sizes = {f"p{axis}": patch_size[axis] for axis in axes}
+    return einops.rearrange(inputs, f"b {lengths} c -> b {grid} ({patch} c)", **sizes)
 
 
 class Points(Modality):
-    """Clouds [B, M, 3]. A token is the Fourier features of a point, its coordinates included."""
+    """Point clouds [B, M, 3]. A token is the Fourier features of a point, its coordinates included.
+
+    The default resolution gives the paper's highest frequency on ModelNet40, 1120.
+    """
 
     def __init__(
         self,
@@ -116,34 +139,44 @@ class Points(Modality):
         max_resolution: float = 2240.0,
         rngs: nnx.Rngs,
     ):
-        self.fourier = (num_bands, max_resolution, spacing)
+        self.num_bands = num_bands
+        self.spacing = spacing
+        self.max_resolution = max_resolution
         self.channels = input_shape[-1] * (2 * num_bands + 1)
 
     def __call__(self, points: jax.Array, key: jax.Array | None) -> list[Tokens]:
-        return [Tokens.unstructured(fourier_features(points, frequencies(*self.fourier)))]
+        bands = frequencies(self.num_bands, self.max_resolution, self.spacing)
+        return [Tokens.unstructured(fourier_features(points, bands))]
 
 
 class Shuffled(Modality):
-    """Permuted ImageNet (section 4.1): tokens are shuffled after they get their positions.
+    """The paper's permuted ImageNet: another modality's tokens, shuffled after they get their positions.
 
     Args:
-        each_example: draws a new permutation for each example, in evaluation too. Otherwise one serves all.
+        each_example: draws a new permutation for each example, in evaluation too. Otherwise all examples
+            get the same one.
     """
 
     def __init__(
         self, *, input_shape: tuple[int, ...], modality: Call, each_example: bool = False, rngs: nnx.Rngs
     ):
-        self.modality = modality.build(input_shape=input_shape, rngs=rngs)
-        self.channels, self.each_example = self.modality.channels, each_example
+        self.modality = modality(input_shape=input_shape, rngs=rngs)
+        self.channels = self.modality.channels
+        self.each_example = each_example
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> list[Tokens]:
         tokens = self.modality.dense(inputs, key)
         if not self.each_example:
-            return [Tokens.unstructured(tokens[:, np.random.RandomState(0).permutation(tokens.shape[1])])]
-        # Seeded by the example's own bits, so that a score depends on neither the batch nor the host.
-        seeds = inputs.astype(jnp.float32).view(jnp.uint32).reshape(len(tokens), -1).sum(-1)
-        shuffle = jax.vmap(lambda seed, rows: jax.random.permutation(jax.random.key(seed), rows))
-        return [Tokens.unstructured(shuffle(seeds, tokens))]
+            permutation = np.random.RandomState(0).permutation(tokens.shape[1])
+            return [Tokens.unstructured(tokens[:, permutation])]
 
-    def drawn_grid(self, tokens: Tokens) -> tuple[int, ...]:
+        def shuffle(seed: jax.Array, example: jax.Array) -> jax.Array:
+            return jax.random.permutation(jax.random.key(seed), example)
+
+        # The example's own bits are the seed, so that its score depends on neither the batch nor the host.
+        bits = inputs.astype(jnp.float32).view(jnp.uint32)
+        seeds = bits.reshape(len(tokens), -1).sum(axis=-1)
+        return [Tokens.unstructured(jax.vmap(shuffle)(seeds, tokens))]
+
+    def attention_grid(self, tokens: Tokens) -> tuple[int, ...]:
         raise UserError("This model's tokens are shuffled, so its attention cannot be drawn over the input.")

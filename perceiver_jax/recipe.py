@@ -13,7 +13,7 @@ _DECAYED = ("*/kernel", "*/latents", "*/query", "*/table", "*/embeddings/*")
 
 
 def paper_recipe(inputs: ConfigDict, modality: ConfigDict, overrides: dict[str, object]) -> ConfigDict:
-    """LAMB and the steps of the paper's ImageNet run. Where that is silent, it follows Perceiver IO's."""
+    """The paper's ImageNet recipe, LAMB with step decay. The rest is from Perceiver IO's released recipe."""
     config = bind(
         Experiment,
         allow_duplicates=True,
@@ -33,21 +33,18 @@ def paper_recipe(inputs: ConfigDict, modality: ConfigDict, overrides: dict[str, 
 
 def laptop_recipe(inputs: ConfigDict, modality: ConfigDict, overrides: dict[str, object]) -> ConfigDict:
     """A Perceiver of under half a million parameters, from scratch with AdamW."""
-    sizes = {
-        "num_latents": 16,
-        "width": 96,
-        "num_cross_attends": 2,
-        "num_towers": 2,
-        "tower_depth": 1,
-        "num_heads": 4,
-    }
     config = bind(
         Experiment,
         inputs=inputs,
         backbone=bind(
             Perceiver,
             modality=modality,
-            **sizes,
+            num_latents=16,
+            width=96,
+            num_cross_attends=2,
+            num_towers=2,
+            tower_depth=1,
+            num_heads=4,
             cross_heads=2,
             cross_width=96,
             widening=2,

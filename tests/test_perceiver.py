@@ -1,4 +1,3 @@
-import functools
 import json
 import re
 
@@ -12,6 +11,8 @@ from flax import nnx
 import perceiver_jax
 from perceiver_jax import (
     AudioAndVideo,
+    CrossAttention,
+    FastCrossAttention,
     MelSpectrogram,
     Modality,
     Patches,
@@ -20,7 +21,7 @@ from perceiver_jax import (
     RawAudio,
     Shuffled,
     Tokens,
-    cross_attention,
+    fast_cross_attention,
 )
 from perceiver_jax.fourier import fourier_features, frequencies, on_grid
 from tests.support import REFERENCE, assert_close
@@ -243,45 +244,77 @@ def test_parameter_counts_are_the_official_ones(config, num_classes, count):
     )
 
 
-def textbook(layer, latents, tokens):
-    """Cross-attention as the paper writes it, with keys and values formed."""
+def test_the_textbook_cross_attention_is_jaxs_attention():
+    layer = cross_attention_layer(CrossAttention)
+    latents, tokens = normal(2, 3, 8), normal(2, 7, 19)
     normed = layer.token_norm(tokens)
     heads = (
         array.reshape(*array.shape[:2], layer.num_heads, -1)
         for array in (layer.query(layer.query_norm(latents)), layer.key(normed), layer.value(normed))
     )
-    return layer.mlp(
-        latents + layer.out(jax.nn.dot_product_attention(*heads).reshape(*latents.shape[:2], -1)), Noise()
+    attended = jax.nn.dot_product_attention(*heads).reshape(2, 3, -1)
+    expected = layer.mlp(latents + layer.out(attended), Noise())
+    assert_close(layer(latents, [Tokens.unstructured(tokens)], Noise()), expected, 1e-5)
+
+
+def cross_attention_layer(layer_class):
+    shape = TransformerShape(8, 1, 1, 8)
+    return with_random_weights(
+        lambda rngs: layer_class(shape, 19, width=6, num_heads=2, residual=True, rngs=rngs)
     )
 
 
-@pytest.mark.parametrize("form", ["factored", "general", "two groups"])
-def test_each_form_equals_the_textbook_in_value_and_gradient(monkeypatch, form):
-    monkeypatch.setattr(cross_attention, "CHUNK_SCORES", 200)  # Several chunks, the last of them padded.
-    layer = with_random_weights(
-        lambda rngs: cross_attention.CrossAttend(
-            TransformerShape(8, 1, 1, 8), 19, width=6, num_heads=2, rngs=rngs
-        )
-    )
+@pytest.mark.parametrize("layout", ["grid", "unstructured", "two groups"])
+def test_fast_cross_attention_equals_the_textbook_in_value_and_gradient(monkeypatch, layout):
+    monkeypatch.setattr(fast_cross_attention, "CHUNK_SCORES", 200)  # Several chunks, the last of them padded.
 
-    def loss(layer, latents, data, suffix, form):
+    def loss(layer, latents, data, suffix):
         groups = [on_grid(data, 2, "linear").with_suffix(suffix)]
-        if form.endswith("groups"):
+        if layout == "two groups":
             groups.append(on_grid(3 * data.reshape(2, 15, 14), 2, "linear"))
-        dense = jnp.concatenate([group.dense() for group in groups], axis=1)
-        if form.startswith("textbook"):
-            return jnp.sin(textbook(layer, latents, dense)).sum()
-        return jnp.sin(
-            layer(latents, [Tokens.unstructured(dense)] if form == "general" else groups, Noise())
-        ).sum()
+        if layout == "unstructured":
+            groups = [Tokens.unstructured(groups[0].dense())]
+        return jnp.sin(layer(latents, groups, Noise())).sum()
 
-    results = [
-        nnx.jit(nnx.value_and_grad(functools.partial(loss, form=name), argnums=(0, 1, 2, 3)))(
-            layer, normal(2, 3, 8), 2 + normal(2, 7, 3, 5, 2), normal(2)
-        )
-        for name in (form, f"textbook {form}")
-    ]
-    chex.assert_trees_all_close(*results, rtol=0, atol=1e-5)
+    value_and_grad = nnx.jit(nnx.value_and_grad(loss, argnums=(0, 1, 2, 3)))
+    inputs = (normal(2, 3, 8), 2 + normal(2, 7, 3, 5, 2), normal(2))
+    fast = value_and_grad(cross_attention_layer(FastCrossAttention), *inputs)
+    textbook = value_and_grad(cross_attention_layer(CrossAttention), *inputs)
+    chex.assert_trees_all_close(fast, textbook, rtol=0, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_seed_gives_both_cross_attentions_the_same_weights_and_features():
+    arguments = {"input_shape": (4, 6, 3), "modality": Call(Patches, {"num_bands": 2}), "decoder": "query"}
+    fast = Perceiver(**arguments, **SMALL, rngs=nnx.Rngs(0))
+    textbook = Perceiver(**arguments, **SMALL, cross_attention=CrossAttention, rngs=nnx.Rngs(0))
+    assert (type(fast.decoder), type(textbook.decoder)) == (FastCrossAttention, CrossAttention)
+    chex.assert_trees_all_equal(nnx.state(fast), nnx.state(textbook))
+    images = normal(2, 4, 6, 3)
+    assert_close(fast(images), textbook(images), 1e-5)
+
+
+class FirstTokens(CrossAttention):
+    """A user's own cross-attention, which attends equally to the first `count` tokens."""
+
+    def __init__(self, *args, count: int = 1, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.count = count
+
+    def attention_weights(self, latents, tokens):
+        weights = (jnp.arange(tokens.shape[1]) < self.count) / self.count
+        return jnp.broadcast_to(weights, (len(tokens), self.num_heads, latents.shape[1], len(weights)))
+
+
+def test_a_config_binds_a_users_cross_attention():
+    fields = {"backbone.cross_attention": FirstTokens, "backbone.cross_attention.count": "2"}
+    backbone = Experiment.from_config(load_config("perceiver/points_small", fields)).backbone
+    model = with_random_weights(lambda rngs: backbone.build(input_shape=(4, 3), rngs=rngs))
+    points = normal(1, 4, 3)
+    features = jax.jit(lambda points: model(points))
+    assert np.array_equal(features(points), features(points.at[:, 2:].set(0)))
+    assert not np.allclose(features(points), features(points.at[:, 1].set(0)))
+    assert_close(jax.jit(model.attention_map)(points), [[0.5, 0.5, 0, 0]], 1e-6)
 
 
 @pytest.mark.parametrize("each_example", [False, True])

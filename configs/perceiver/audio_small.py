@@ -2,7 +2,7 @@
 
     vidjax train --config perceiver/audio_small --data my_sounds --workdir runs/sounds
 
-It hears one second at a time. For longer sounds, raise `inputs.seconds`.
+A clip is one second long. For longer events, raise `inputs.seconds`.
 """
 
 from ml_collections import ConfigDict

@@ -8,7 +8,7 @@ The paper's top-1 is 78.0. It has not been reproduced here.
 from ml_collections import ConfigDict
 
 from cvrl_jax import R3D
-from perceiver_jax import OnGrid, Patches, PlainTransformer, Shuffled, convert
+from perceiver_jax import CrossAttention, OnGrid, Patches, PlainTransformer, Shuffled, convert
 from perceiver_jax.recipe import paper_recipe
 from vidjax.augment import Augment
 from vidjax.config import Sweeps, Variants, bind
@@ -42,6 +42,7 @@ VARIANTS: Variants = {
         "backbone.modality.spacing": "log",
     },
     "perceiver_io": {"backbone.num_cross_attends": 1, "backbone.decoder": "query"},
+    "textbook_cross_attention": {"backbone.cross_attention": CrossAttention},
     "finetune": {
         "init": bind(convert, source="deepmind/vision-perceiver-fourier"),
         "learning_rate": 2e-4,
