@@ -1,4 +1,9 @@
-"""The contrastive loss. Projections are [2N, D], and rows i and i + N are two clips of one video."""
+"""The InfoNCE loss. Projections are [2N, D], and rows i and i + N are two clips of one video.
+
+With z the projections at unit length and s(i, k) = z_i . z_k / temperature, the loss of clip i is
+
+    -s(i, positive) + log(sum of exp(s(i, k)) over the positive and all negatives k).
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,53 +15,62 @@ from vidjax.layers import constrain_batch, unit_length
 def info_nce(
     projections: jax.Array, temperature: float = 0.1, recordings: jax.Array | None = None
 ) -> jax.Array:
-    """Each clip picks its partner among the clips of all other recordings in the global batch.
+    """A clip's positive is the other clip of its video. Its negatives are the clips of all other recordings.
 
-    As in the official code, this is the mean over the first clips plus the mean over the second.
+    As in the official code, the result is the mean over the first clips plus the mean over the second,
+    which is twice the mean over all clips.
 
     Args:
-        recordings: [N]. Videos with equal numbers are one recording, and so not each other's negatives.
-            Unset, all are distinct.
+        recordings: an id for each video, [N]. Videos with the same id come from one recording, and so are
+            not each other's negatives. By default all are different.
     """
-    scores = _similarities(projections, temperature)
-    num_videos = len(scores) // 2
-    rows = jnp.arange(len(scores))[:, None]
-    is_partner = (rows + num_videos) % len(scores) == rows.T
-    is_negative = _are_different(jnp.tile(_numbers(recordings, num_videos), 2))
-    totals = jax.nn.logsumexp(scores, axis=-1, where=is_partner | is_negative)
-    partners = jnp.sum(scores, axis=-1, where=is_partner)
-    return 2 * jnp.mean(totals - partners)
+    similarities = _similarities(projections, temperature)
+    num_clips = len(similarities)
+    num_videos = num_clips // 2
+
+    clips = jnp.arange(num_clips)
+    positives = (clips + num_videos) % num_clips
+    is_positive = positives[:, None] == clips[None, :]
+    is_negative = jnp.tile(_from_different_recordings(recordings, num_videos), (2, 2))
+
+    log_denominators = jax.nn.logsumexp(similarities, axis=-1, where=is_positive | is_negative)
+    positive_similarities = jnp.sum(similarities, axis=-1, where=is_positive)
+    return 2 * jnp.mean(log_denominators - positive_similarities)
 
 
 def contrast_metrics(
     projections: jax.Array, temperature: float, recordings: jax.Array | None = None
 ) -> dict[str, jax.Array]:
-    """Of the first clips against the second: how often the partner wins, and the softmax's entropy."""
+    """The official metrics, which compare each first clip with the second clips only.
+
+    They are how often the positive is the most similar, and the entropy of the softmax.
+    """
     num_videos = len(projections) // 2
-    scores = _similarities(projections, temperature)[:num_videos, num_videos:]
-    is_candidate = jnp.eye(num_videos, dtype=bool) | _are_different(_numbers(recordings, num_videos))
-    scores = jnp.where(is_candidate, scores, -jnp.inf)
-    probabilities = jax.nn.softmax(scores)
-    return {
-        "accuracy": jnp.mean(scores.argmax(-1) == jnp.arange(num_videos)),
-        "entropy": -jnp.sum(probabilities * jnp.log(probabilities + 1e-8), axis=-1).mean(),
-    }
+    similarities = _similarities(projections, temperature)[:num_videos, num_videos:]
+    is_positive = jnp.eye(num_videos, dtype=bool)
+    is_negative = _from_different_recordings(recordings, num_videos)
+    similarities = jnp.where(is_positive | is_negative, similarities, -jnp.inf)
 
-
-def _numbers(recordings: jax.Array | None, num_videos: int) -> jax.Array:
-    return jnp.arange(num_videos) if recordings is None else jnp.asarray(recordings)
-
-
-def _are_different(numbers: jax.Array) -> jax.Array:
-    return numbers[:, None] != numbers[None, :]
+    accuracy = jnp.mean(similarities.argmax(axis=-1) == jnp.arange(num_videos))
+    probabilities = jax.nn.softmax(similarities)
+    entropies = -jnp.sum(probabilities * jnp.log(probabilities + 1e-8), axis=-1)
+    return {"accuracy": accuracy, "entropy": entropies.mean()}
 
 
 def _similarities(projections: jax.Array, temperature: float) -> jax.Array:
+    """Cosine similarities [2N, 2N] divided by the temperature, in float32."""
     if projections.ndim != 2 or len(projections) % 2:
         raise UserError(f"The projections must be [2N, D], not {projections.shape}.")
     if len(projections) < 4:
         raise UserError(
             "A batch of one video has no negatives to contrast with. Use a batch_size of 2 or more."
         )
-    directions = unit_length(jnp.asarray(projections, jnp.float32))
-    return constrain_batch(jnp.matmul(directions, directions.T, precision="highest")) / temperature
+    normalised = unit_length(jnp.asarray(projections, jnp.float32))
+    cosines = jnp.matmul(normalised, normalised.T, precision="highest")
+    return constrain_batch(cosines) / temperature
+
+
+def _from_different_recordings(recordings: jax.Array | None, num_videos: int) -> jax.Array:
+    """[N, N], true for each two videos that may be each other's negatives."""
+    ids = jnp.arange(num_videos) if recordings is None else jnp.asarray(recordings)
+    return ids[:, None] != ids[None, :]

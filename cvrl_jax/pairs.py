@@ -1,4 +1,4 @@
-"""Two clips of one video, at a random interval (section 3.2)."""
+"""The paper's temporal augmentation: two clips of one video, with a random gap between their starts."""
 
 import bisect
 import dataclasses
@@ -15,7 +15,8 @@ Interval = Literal[
 ]
 Crops = Literal["each_clip", "each_frame", "centre"]
 
-# The distribution function of the gap, as a share of the possible starts. The paper's six, in its order.
+# Cumulative distribution functions of the gap, as a fraction x of the number of possible starts. The paper
+# compares the first six. The best, and the only one in the official code, has a density that falls linearly.
 GAP_DISTRIBUTIONS: dict[str, Callable[[float], float]] = {
     "falling_linear": lambda x: 2 * x - x**2,
     "falling_root": lambda x: 3 * x - 2 * x**1.5,
@@ -30,22 +31,30 @@ GAP_DISTRIBUTIONS: dict[str, Callable[[float], float]] = {
 def pair_starts(
     length: int, num_frames: int, stride: int, interval: Interval, rng: np.random.Generator
 ) -> np.ndarray:
-    """The first ticks of two clips. In a video shorter than a clip they are independent, and wrap."""
-    count = length - (num_frames - 1) * stride
-    if count <= 0:
-        return np.resize(rng.integers(length, size=1 if interval == "none" else 2), 2)
-    distribution = GAP_DISTRIBUTIONS[interval]
-    gap = bisect.bisect_right(range(count), rng.random(), key=lambda gap: distribution(gap / count)) - 1
-    return rng.permutation(rng.integers(count - gap) + np.array([0, gap]))
+    """The first frames of two clips, in a video of `length` frames at the sampling rate."""
+    num_starts = length - (num_frames - 1) * stride
+    if num_starts <= 0:
+        # The video is shorter than a clip, so the clips loop and can start anywhere.
+        if interval == "none":
+            return np.repeat(rng.integers(length, size=1), 2)
+        return rng.integers(length, size=2)
+
+    # Inverse transform sampling: the largest gap whose cumulative probability is at most a uniform draw.
+    cdf = GAP_DISTRIBUTIONS[interval]
+    draw = rng.random()
+    gap = bisect.bisect_right(range(num_starts), draw, key=lambda gap: cdf(gap / num_starts)) - 1
+
+    earlier_start = rng.integers(num_starts - gap)
+    return rng.permutation(np.array([earlier_start, earlier_start + gap]))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClipPairs(VideoClips):
-    """A training sample is [2, T, H, W, 3], decoded in one pass. The views are single clips.
+    """A training sample is [2, T, H, W, 3], decoded in one pass. Evaluation takes single clips.
 
     Attributes:
         interval: how the gap between the clips is distributed. With "none" they show the same frames.
-        crops: one random crop for each clip. The others are the paper's ablations.
+        crops: "each_clip" draws one random crop for each clip. The others are the paper's ablations.
     """
 
     num_frames: int = 16
@@ -74,15 +83,17 @@ class ClipPairs(VideoClips):
             starts = pair_starts(length, self.num_frames, self.stride, self.interval, rng)
             indices = self._frame_indices(video, begin, starts, length).ravel()
             if self.crops == "centre":
-                boxes = [sampling.centre_box(video.size, self.crop, self.resize_ratio)]
+                box = sampling.centre_box(video.size, self.crop, self.resize_ratio)
+                frame_boxes = [box] * len(indices)
+            elif self.crops == "each_clip":
+                first_box = self._random_box(video.size, rng)
+                second_box = self._random_box(video.size, rng)
+                frame_boxes = [first_box] * self.num_frames + [second_box] * self.num_frames
             else:
-                boxes = [
-                    self._random_box(video.size, rng)
-                    for _ in (starts if self.crops == "each_clip" else indices)
-                ]
-            each_frame = [box for box in boxes for _ in range(len(indices) // len(boxes))]
-            return video.read(indices, box=each_frame, size=self.crop).reshape(self.sample_shape)
+                frame_boxes = [self._random_box(video.size, rng) for _ in indices]
+            frames = video.read(indices, box=frame_boxes, size=self.crop)
+            return frames.reshape(self.sample_shape)
 
     def draw_sample(self, values: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """The second clip is below the first."""
+        """For previews: draws the second clip below the first."""
         return np.concatenate(values, axis=1)

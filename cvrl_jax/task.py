@@ -15,27 +15,38 @@ from vidjax.errors import UserError
 from vidjax.layers import BatchNorm, Dense, constrain_batch
 from vidjax.tasks import Classification, Prediction, Task
 
-_NUM_NEIGHBOURS, _VOTE_TEMPERATURE = 20, 0.07
+_NUM_NEIGHBOURS = 20
+_VOTE_TEMPERATURE = 0.07
 
 
 class ProjectionHead(nnx.Module):
-    def __init__(self, inputs: int, width: int, depth: int, outputs: int, *, rngs: nnx.Rngs):
-        sizes = zip((inputs, *[width] * depth), (*[width] * depth, outputs), strict=True)
-        init = nnx.initializers.xavier_uniform()
-        self.layers = nnx.List([Dense(*size, kernel_init=init, rngs=rngs) for size in sizes])
-        self.norms = nnx.List([BatchNorm(width, momentum=0.997) for _ in range(depth)])
+    """`depth` times Dense, batch norm and ReLU, and then a last Dense. It is discarded after pretraining."""
+
+    def __init__(self, in_width: int, hidden_width: int, depth: int, out_width: int, *, rngs: nnx.Rngs):
+        kernel_init = nnx.initializers.xavier_uniform()
+        layers = []
+        norms = []
+        for _ in range(depth):
+            layers.append(Dense(in_width, hidden_width, kernel_init=kernel_init, rngs=rngs))
+            norms.append(BatchNorm(hidden_width, momentum=0.997))
+            in_width = hidden_width
+        layers.append(Dense(in_width, out_width, kernel_init=kernel_init, rngs=rngs))
+        self.layers = nnx.List(layers)
+        self.norms = nnx.List(norms)
 
     def __call__(self, features: jax.Array) -> jax.Array:
-        for layer, norm in zip(self.layers, self.norms, strict=False):
+        *hidden_layers, last_layer = self.layers
+        for layer, norm in zip(hidden_layers, self.norms, strict=True):
             features = jax.nn.relu(norm(layer(features)))
-        return self.layers[-1](features)
+        return last_layer(features)
 
 
 class Encoder(nnx.Module):
     """Calling it gives the backbone's features. Only the loss uses the projection head."""
 
     def __init__(self, backbone: Any, projection: ProjectionHead):
-        self.backbone, self.projection = backbone, projection
+        self.backbone = backbone
+        self.projection = projection
 
     def __call__(self, clips: jax.Array, *, key: jax.Array | None = None) -> jax.Array:
         return self.backbone(clips, key=key).astype(jnp.float32)
@@ -44,12 +55,14 @@ class Encoder(nnx.Module):
 class Contrastive(Task):
     """InfoNCE between two clips of each video, for any video backbone. Its inputs are `ClipPairs`.
 
-    Labels never enter the loss. If the data has them, validation names each clip by its nearest neighbours
-    among the training clips.
+    Labels never enter the loss. If the data has them, validation classifies each clip by its nearest
+    neighbours among the training clips.
 
     Args:
-        hidden_depth: layers of `hidden_width` in the projection head, before the one of `projection_width`.
-        num_references: the most training clips to search. With 0, nothing is held out or scored.
+        hidden_depth: the number of layers of `hidden_width` in the projection head, before the last layer,
+            which has `projection_width`.
+        num_references: the largest number of training clips to search for neighbours. With 0, no videos are
+            held out and there is no validation.
     """
 
     main_metric = "top1"
@@ -68,16 +81,23 @@ class Contrastive(Task):
         projection_width: int = 128,
         num_references: int = 10_000,
     ):
-        if min(temperature, hidden_width, projection_width) <= 0 or min(hidden_depth, num_references) < 0:
-            raise UserError(
-                "task.temperature and the widths must be positive, and the other fields 0 or more."
-            )
-        self.output_names, self.temperature = tuple(class_names), temperature
-        self._head_sizes = (hidden_width, hidden_depth, projection_width)
-        self.num_references, self.is_scored = num_references, len(class_names) > 1 and num_references > 0
+        if min(temperature, hidden_width, projection_width) <= 0:
+            raise UserError("task.temperature, task.hidden_width and task.projection_width must be positive.")
+        if min(hidden_depth, num_references) < 0:
+            raise UserError("task.hidden_depth and task.num_references must be 0 or more.")
+        self.output_names = tuple(class_names)
+        self.temperature = temperature
+        self.hidden_width = hidden_width
+        self.hidden_depth = hidden_depth
+        self.projection_width = projection_width
+        self.num_references = num_references
+        self.is_scored = len(class_names) > 1 and num_references > 0
 
     def build_model(self, backbone: Any, rngs: nnx.Rngs) -> Encoder:
-        return Encoder(backbone, ProjectionHead(backbone.width, *self._head_sizes, rngs=rngs))
+        projection = ProjectionHead(
+            backbone.width, self.hidden_width, self.hidden_depth, self.projection_width, rngs=rngs
+        )
+        return Encoder(backbone, projection)
 
     def target(self, example: Example) -> np.ndarray:
         return np.array([name in example.labels for name in self.output_names], np.float32)
@@ -85,21 +105,23 @@ class Contrastive(Task):
     def loss(
         self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """Takes every row for a different recording."""
+        """The loss when all videos in the batch come from different recordings."""
         return self.whole_batch_loss(model, inputs, targets, key, jnp.arange(len(targets)))
 
     def whole_batch_loss(
         self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array, recordings: jax.Array
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        if getattr(inputs, "ndim", 0) != 6:
+        if isinstance(inputs, dict) or inputs.ndim != 6:
             raise UserError(
                 "The Contrastive task needs two clips of each video: set inputs to bind(ClipPairs)."
             )
-        # One pass, so that batch norm sees both clips. In this order a pair stays on its device.
+        # Both clips go through the model in one pass, so that batch norm sees them together. They stay next
+        # to each other in the batch, which keeps a pair on its device.
         clips = constrain_batch(einops.rearrange(inputs, "n two ... -> (n two) ..."))
-        projections = einops.rearrange(
-            model.projection(model(clips, key=key)), "(n two) d -> (two n) d", two=2
-        )
+        features = model(clips, key=key)
+        projections = model.projection(features)
+        # The loss takes all the first clips, and then all the second.
+        projections = einops.rearrange(projections, "(n two) d -> (two n) d", two=2)
         loss = info_nce(projections, self.temperature, recordings)
         return loss, contrast_metrics(projections, self.temperature, recordings)
 
@@ -114,24 +136,27 @@ class Contrastive(Task):
 
 
 class NearestNeighbours(Classification):
-    """The 20 references nearest by cosine vote, each with the weight exp(similarity / 0.07)."""
+    """A k-NN classifier. The 20 most similar references vote, each with the weight exp(cosine / 0.07)."""
 
     def __init__(self, class_names: Sequence[str], features: np.ndarray, targets: np.ndarray):
         super().__init__(class_names=class_names)
-        self._directions, self._targets = _direction(features), targets
+        self._reference_features = _unit_length(features)
+        self._reference_targets = targets
 
     def target(self, example: Example) -> np.ndarray:
-        """Of several labels, the first counts."""
+        """If an example has several labels, only the first counts."""
         return self._mark(example, example.labels[:1] or [example.only_label()])
 
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
-        similarities = self._directions @ _direction(outputs.mean(axis=0))
+        """Maps the features of one video's views [views, width] to the log of each class's votes."""
+        similarities = self._reference_features @ _unit_length(outputs.mean(axis=0))
         nearest = np.argsort(-similarities, kind="stable")[:_NUM_NEIGHBOURS]
         weights = np.exp((similarities[nearest] - similarities.max()) / _VOTE_TEMPERATURE)
-        return np.log(weights @ self._targets[nearest] + 1e-6)
+        votes = weights @ self._reference_targets[nearest]
+        return np.log(votes + 1e-6)
 
 
-def _direction(features: np.ndarray) -> np.ndarray:
+def _unit_length(features: np.ndarray) -> np.ndarray:
     return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-6)
 
 

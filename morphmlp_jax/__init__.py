@@ -1,4 +1,4 @@
-"""MorphMLP for video and pictures, with a converter for the official checkpoints."""
+"""MorphMLP for video and images, with a converter for the official checkpoints."""
 
 from morphmlp_jax.converting.converter import convert, from_pretrained
 from morphmlp_jax.model import MorphMLP

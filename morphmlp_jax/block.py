@@ -19,10 +19,16 @@ def layer_norm(width: int, rngs: nnx.Rngs) -> LayerNorm:
 
 
 class Block(nnx.Module):
-    """With t for the temporal layer and s for the spatial one, each after its norm, the wirings are:
+    """MorphFC_t and MorphFC_s, and then an MLP. Each has a LayerNorm before it.
 
-    skip: x + s(x + t(x));  time_space: u + s(u), u = x + t(x);  space_time: v + t(v), v = x + s(x);
-    parallel: x + t(x) + s(x). An MLP follows. A block for pictures has no temporal layer.
+    With t for the temporal layer and s for the spatial one, `wiring` chooses what the MLP gets:
+
+        skip         x + s(x + t(x))                  the paper's "skip residual"
+        time_space   u + s(u), with u = x + t(x)
+        space_time   v + t(v), with v = x + s(x)
+        parallel     x + t(x) + s(x)
+
+    The image model has no temporal layer, and `make_temporal` is None. All wirings are then x + s(x).
     """
 
     def __init__(
@@ -38,22 +44,34 @@ class Block(nnx.Module):
         self.wiring = wiring
         self.temporal_norm = layer_norm(width, rngs) if make_temporal else None
         self.temporal = make_temporal(rngs=rngs) if make_temporal else None
-        self.spatial_norm, self.spatial = layer_norm(width, rngs), make_spatial(rngs=rngs)
-        self.mlp_norm, self.mlp = layer_norm(width, rngs), Mlp(width, mlp_ratio * width, width, rngs=rngs)
+        self.spatial_norm = layer_norm(width, rngs)
+        self.spatial = make_spatial(rngs=rngs)
+        self.mlp_norm = layer_norm(width, rngs)
+        self.mlp = Mlp(width, mlp_ratio * width, width, rngs=rngs)
 
     def __call__(self, tokens: jax.Array, noise: Noise) -> jax.Array:
-        def space(tokens: jax.Array) -> jax.Array:
-            return noise.at("space").drop_branch(self.spatial(self.spatial_norm(tokens)), rescale=True)
-
-        if self.wiring == "space_time":
-            tokens = self._add_time(tokens + space(tokens))
+        """Maps [B, T, H, W, C] to the same shape."""
+        if self.wiring == "skip":
+            tokens = tokens + self._spatial_branch(self._add_temporal(tokens), noise)
+        elif self.wiring == "time_space":
+            tokens = self._add_temporal(tokens)
+            tokens = tokens + self._spatial_branch(tokens, noise)
+        elif self.wiring == "space_time":
+            tokens = tokens + self._spatial_branch(tokens, noise)
+            tokens = self._add_temporal(tokens)
         else:
-            timed = self._add_time(tokens)
-            branch = space(tokens if self.wiring == "parallel" else timed)
-            tokens = (tokens if self.wiring == "skip" else timed) + branch
-        return tokens + noise.at("mlp").drop_branch(self.mlp(self.mlp_norm(tokens)), rescale=True)
+            tokens = self._add_temporal(tokens) + self._spatial_branch(tokens, noise)
 
-    def _add_time(self, tokens: jax.Array) -> jax.Array:
+        mlp_branch = self.mlp(self.mlp_norm(tokens))
+        return tokens + noise.at("mlp").drop_branch(mlp_branch, rescale=True)
+
+    def _add_temporal(self, tokens: jax.Array) -> jax.Array:
+        """x + t(x). As in the official code, stochastic depth never drops this branch."""
         if self.temporal is None or self.temporal_norm is None:
             return tokens
         return tokens + self.temporal(self.temporal_norm(tokens))
+
+    def _spatial_branch(self, tokens: jax.Array, noise: Noise) -> jax.Array:
+        """s(x), with stochastic depth."""
+        branch = self.spatial(self.spatial_norm(tokens))
+        return noise.at("space").drop_branch(branch, rescale=True)

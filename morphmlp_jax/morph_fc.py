@@ -1,6 +1,9 @@
-"""MorphFC: fully connected layers over chunks of neighbouring tokens. Tokens are [B, T, H, W, C]."""
+"""The paper's MorphFC_s and MorphFC_t: fully connected layers over chunks of neighbouring tokens.
 
-import functools
+Tokens are [B, T, H, W, C]. Both layers split the channels into groups, and mix one group of several tokens
+with one matrix.
+"""
+
 from collections.abc import Sequence
 from typing import Literal
 
@@ -15,22 +18,29 @@ Branch = Literal["vertical", "horizontal", "strided", "channel"]
 Combination = Literal["gate", "sum"]
 TemporalInit = Literal["zero_mixing", "official"]
 
-dense = functools.partial(Dense, kernel_init=nnx.initializers.normal(0.02))
+kernel_init = nnx.initializers.normal(0.02)
 
 
 class Mlp(nnx.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int, *, rngs: nnx.Rngs):
-        self.hidden, self.out = dense(inputs, hidden, rngs=rngs), dense(hidden, outputs, rngs=rngs)
+    def __init__(self, in_width: int, hidden_width: int, out_width: int, *, rngs: nnx.Rngs):
+        self.hidden = Dense(in_width, hidden_width, kernel_init=kernel_init, rngs=rngs)
+        self.out = Dense(hidden_width, out_width, kernel_init=kernel_init, rngs=rngs)
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
         return self.out(gelu(self.hidden(tokens), "erf"))
 
 
 class SpatialMorphFC(nnx.Module):
-    """Mixes each frame along several branches, weighs them for each clip and channel, and projects.
+    """MorphFC_s: mixes each frame in several branches, combines the branches, and projects the result.
 
-    A chunk is `chunk_length` tokens of the flattened frame: consecutive down the columns ("vertical") or
-    along the rows ("horizontal"), or spread evenly over the whole frame ("strided").
+    A chunk is `chunk_length` tokens of the flattened frame. The branches differ in which tokens those are:
+
+        horizontal   consecutive tokens along the rows, running on into the next row
+        vertical     consecutive tokens down the columns, running on into the next column
+        strided      tokens spread evenly over the whole frame, as in the official code's last stage
+        channel      no chunks: a linear layer on each token
+
+    The official code combines them with a learned gate. `combination="sum"` adds them.
     """
 
     def __init__(
@@ -42,50 +52,75 @@ class SpatialMorphFC(nnx.Module):
         *,
         rngs: nnx.Rngs,
     ):
-        self.chunk_length, self.order = chunk_length, tuple(branches)
-        self.branches = nnx.Dict({name: dense(width, width, rngs=rngs) for name in branches})
+        self.chunk_length = chunk_length
+        self.branch_names = tuple(branches)  # In the order of the gate's outputs.
+        self.branches = nnx.Dict(
+            {name: Dense(width, width, kernel_init=kernel_init, rngs=rngs) for name in branches}
+        )
         is_gated = combination == "gate" and len(branches) > 1
         self.gate = Mlp(width, max(1, width // 4), len(branches) * width, rngs=rngs) if is_gated else None
-        self.out = dense(width, width, rngs=rngs)
+        self.out = Dense(width, width, kernel_init=kernel_init, rngs=rngs)
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        mixed = [self._mix(name, tokens) for name in self.order]
-        if self.gate is not None:
-            scores = self.gate(jnp.stack([branch.mean((1, 2, 3), jnp.float32) for branch in mixed]).sum(0))
-            shares = jax.nn.softmax(einops.rearrange(scores, "b (c k) -> k b 1 1 1 c", k=len(mixed)), axis=0)
-            mixed = [branch * share.astype(tokens.dtype) for branch, share in zip(mixed, shares, strict=True)]
-        return self.out(sum(mixed[1:], mixed[0]))
+        outputs = []
+        for name in self.branch_names:
+            if name == "channel":
+                outputs.append(self.branches[name](tokens))
+            else:
+                outputs.append(self._mix_chunks(name, tokens))
 
-    def _mix(self, branch: Branch, tokens: jax.Array) -> jax.Array:
-        if branch == "channel":
-            return self.branches[branch](tokens)
-        _, _, rows, columns, _ = tokens.shape
+        if self.gate is not None:
+            # A softmax over the k branches, for each clip and channel, from the mean of the branches' sum.
+            means = jnp.stack([output.mean(axis=(1, 2, 3), dtype=jnp.float32) for output in outputs])
+            scores = self.gate(means.sum(axis=0))
+            scores = einops.rearrange(scores, "b (c k) -> k b 1 1 1 c", k=len(outputs))
+            weights = jax.nn.softmax(scores, axis=0).astype(tokens.dtype)
+            outputs = [output * weight for output, weight in zip(outputs, weights, strict=True)]
+
+        combined = sum(outputs[1:], start=outputs[0])
+        return self.out(combined)
+
+    def _mix_chunks(self, branch: Branch, tokens: jax.Array) -> jax.Array:
+        """The axes are m chunks of l tokens, and g groups of d channels."""
+        _, _, num_rows, num_columns, _ = tokens.shape
+        num_tokens = num_rows * num_columns
         frame = "(w h)" if branch == "vertical" else "(h w)"
-        chunks = "(l m)" if branch == "strided" else "(m l)"
-        # A chunk has as many channel groups as tokens, so that each matrix is C x C.
+        sequence = "(l m)" if branch == "strided" else "(m l)"
+        # There are as many groups as tokens in a chunk, so l * d = C and the matrix is C x C.
         sizes = {"l": self.chunk_length, "g": self.chunk_length}
+
         flat = einops.rearrange(tokens, f"b t h w c -> b t {frame} c")
-        flat = jnp.pad(flat, ((0, 0), (0, 0), (0, -(rows * columns) % self.chunk_length), (0, 0)))
-        flat = self.branches[branch](einops.rearrange(flat, f"b t {chunks} (g d) -> b t m g (l d)", **sizes))
-        flat = einops.rearrange(flat, f"b t m g (l d) -> b t {chunks} (g d)", **sizes)
-        return einops.rearrange(flat[:, :, : rows * columns], f"b t {frame} c -> b t h w c", h=rows)
+        # The official code takes only frames that are a whole number of chunks. We pad others with zeros.
+        padding = -num_tokens % self.chunk_length
+        flat = jnp.pad(flat, ((0, 0), (0, 0), (0, padding), (0, 0)))
+
+        chunks = einops.rearrange(flat, f"b t {sequence} (g d) -> b t m g (l d)", **sizes)
+        chunks = self.branches[branch](chunks)
+        flat = einops.rearrange(chunks, f"b t m g (l d) -> b t {sequence} (g d)", **sizes)
+
+        return einops.rearrange(flat[:, :, :num_tokens], f"b t {frame} c -> b t h w c", h=num_rows)
 
 
 class TemporalMorphFC(nnx.Module):
-    """Mixes all time steps of one place, in groups of channels, and projects. It starts as zero.
+    """MorphFC_t: mixes all time steps of one position, in groups of channels, and projects the result.
 
-    The official projection starts as all ones. That adds the same value to every channel, which the next
-    LayerNorm removes, so neither matrix gets a gradient.
+    The mixing matrix starts at zero, so a new layer outputs zero. With `init="official"` the projection
+    starts as all ones. That adds the same value to every channel, which the next LayerNorm removes, so
+    neither matrix gets a gradient. By default the projection starts like any other layer.
     """
 
     def __init__(
         self, width: int, num_steps: int, groups: int, init: TemporalInit = "zero_mixing", *, rngs: nnx.Rngs
     ):
-        self.groups, size = groups, num_steps * width // groups
-        self.mlp_t = Dense(size, size, kernel_init=nnx.initializers.zeros, rngs=rngs)
-        options = {"kernel_init": nnx.initializers.ones} if init == "official" else {}
-        self.out = dense(width, width, rngs=rngs, **options)  # type: ignore[arg-type]
+        self.groups = groups
+        chunk_width = num_steps * width // groups
+        self.mlp_t = Dense(chunk_width, chunk_width, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        out_init = nnx.initializers.ones if init == "official" else kernel_init
+        self.out = Dense(width, width, kernel_init=out_init, rngs=rngs)
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        tracks = self.mlp_t(einops.rearrange(tokens, "b t h w (g d) -> b h w g (t d)", g=self.groups))
-        return self.out(einops.rearrange(tracks, "b h w g (t d) -> b t h w (g d)", t=tokens.shape[1]))
+        num_steps = tokens.shape[1]
+        chunks = einops.rearrange(tokens, "b t h w (g d) -> b h w g (t d)", g=self.groups)
+        chunks = self.mlp_t(chunks)
+        tokens = einops.rearrange(chunks, "b h w g (t d) -> b t h w (g d)", t=num_steps)
+        return self.out(tokens)

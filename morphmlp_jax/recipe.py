@@ -24,7 +24,9 @@ SPATIAL_ABLATIONS: Variants = {
     "convolution_free": {"backbone.embedding": "linear"},
 }
 TEMPORAL_ABLATIONS: Variants = {
-    **{wiring: {"backbone.wiring": wiring} for wiring in ("parallel", "time_space", "space_time")},
+    "parallel": {"backbone.wiring": "parallel"},
+    "time_space": {"backbone.wiring": "time_space"},
+    "space_time": {"backbone.wiring": "space_time"},
     "no_time": {"backbone.temporal": False},
     "official_init": {"backbone.temporal_init": "official"},
 }
@@ -45,7 +47,7 @@ def strong_augment(*, flip: bool, operations: int, magnitude: float) -> ConfigDi
 
 
 def video_recipe(overrides: dict[str, object]) -> ConfigDict:
-    """The official one: 16 frames from an ImageNet model of any size, on 64 videos a step, each twice."""
+    """The official recipe: from an ImageNet model, on 64 videos a step, each sampled twice."""
     config = bind(
         Experiment,
         allow_duplicates=True,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cvrl_jax import ClipPairs, PairAugment, pair_augment
+from cvrl_jax import ClipPairs, PairAugment, colour
 from cvrl_jax.pairs import GAP_DISTRIBUTIONS, pair_starts
 from tests.support import assert_close
 from vidjax.data import Example, sampling
@@ -101,7 +101,7 @@ def test_a_still_clip_stays_still_unless_each_frame_draws(consistent):
 
 
 @pytest.mark.parametrize(
-    ("operation", "shares"),
+    ("operation", "probabilities"),
     [
         ("flip", (0.5, 0.5)),
         ("colour_jitter", (0.8, 0.8)),
@@ -110,19 +110,19 @@ def test_a_still_clip_stays_still_unless_each_frame_draws(consistent):
         ("solarise", (0, 0.2)),
     ],
 )
-def test_each_operation_has_the_official_odds(operation, shares):
+def test_each_operation_has_the_official_probability(operation, probabilities):
     off = {"flip": 0, "colour_jitter": 0, "greyscale": 0, "blur": (0, 0), "solarise": (0, 0)}
     del off[operation]
-    assert_close((augmented(300, **off) != FRAME).any((2, 3, 4, 5)).mean(0), shares, 0.07)
+    assert_close((augmented(300, **off) != FRAME).any((2, 3, 4, 5)).mean(0), probabilities, 0.07)
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "amount"),
     [
-        (pair_augment.saturation, dm_pix.adjust_saturation, 0.3),
-        (pair_augment.saturation, dm_pix.adjust_saturation, 1.7),
-        (pair_augment.hue, dm_pix.adjust_hue, 0.15),
-        (pair_augment.hue, dm_pix.adjust_hue, -0.2),
+        (colour.saturation, dm_pix.adjust_saturation, 0.3),
+        (colour.saturation, dm_pix.adjust_saturation, 1.7),
+        (colour.hue, dm_pix.adjust_hue, 0.15),
+        (colour.hue, dm_pix.adjust_hue, -0.2),
     ],
 )
 def test_colour_changes_equal_the_trip_through_hsv(ours, theirs, amount):
@@ -135,10 +135,10 @@ def test_colour_changes_equal_the_trip_through_hsv(ours, theirs, amount):
 
 
 def test_blur_darkens_the_borders_as_the_official_one():
-    blurred = pair_augment.blur(jnp.ones((3, 1, 224, 224)), 2.0)[0, 0]
+    blurred = colour.blur(jnp.ones((3, 1, 224, 224)), 2.0)[0, 0]
     assert_close([blurred[100, 100], blurred[0, 100], blurred[0, 0]], [1, 0.60, 0.36], 0.005)
 
 
 def test_contrast_is_about_the_mean_of_the_whole_clip():
     planes = jnp.broadcast_to(jnp.array([0.2, 0.6])[:, None, None], (3, 2, 4, 4))
-    assert_close(pair_augment.contrast(planes, 0.5)[0, :, 0, 0], [0.3, 0.5], 1e-6)
+    assert_close(colour.contrast(planes, 0.5)[0, :, 0, 0], [0.3, 0.5], 1e-6)

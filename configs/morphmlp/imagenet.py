@@ -16,11 +16,11 @@ from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 
 VARIANTS: Variants = {
-    **{
-        size: {"backbone.size": size, "backbone.stochastic_depth": rate}
-        for size, rate in {"S": 0.1, "B": 0.3, "L": 0.4}.items()
-    },
-    "pretrained": {"init": bind(convert), "backbone.size": None},
+    "S": {"backbone.size": "S", "backbone.stochastic_depth": 0.1},
+    "B": {"backbone.size": "B", "backbone.stochastic_depth": 0.3},
+    "L": {"backbone.size": "L", "backbone.stochastic_depth": 0.4},
+    # A new backbone with no size set, so that the checkpoint gives it.
+    "pretrained": {"init": bind(convert), "backbone": bind(MorphMLP, stochastic_depth=0.1)},
     **SPATIAL_ABLATIONS,
 }
 SWEEPS: Sweeps = {"spatial_layer": ["", *SPATIAL_ABLATIONS], "sizes": ["", "S", "B", "L"]}

@@ -1,9 +1,9 @@
-"""A small MorphMLP with Semantic FPN, trained from scratch on any folder of pictures and masks, on a laptop.
+"""A small MorphMLP with Semantic FPN, trained from scratch on any folder of images and masks, on a laptop.
 
     vidjax train --config morphmlp/segmentation_small --data my_pictures --workdir runs/a
     vidjax predict runs/a street.jpg
 
-A picture is scored with its short side at 192 pixels. There are no flips, since a class may name a side.
+An image is scored with its short side at 192 pixels. There are no flips, since a class may name a side.
 """
 
 from ml_collections import ConfigDict

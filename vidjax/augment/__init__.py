@@ -1,4 +1,4 @@
-"""Augmentation on the device, inside the train step. One draw serves all the frames of a clip."""
+"""Augmentation on the device, inside the train step. All frames of a clip get the same changes."""
 
 from vidjax.augment.recipe import Augment
 

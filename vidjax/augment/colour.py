@@ -8,7 +8,7 @@ from vidjax.data.inputs.pixels import LUMA
 
 
 def luma(clip: jax.Array) -> jax.Array:
-    """[T, H, W, 1]. A weighted sum, since accelerators run a matrix product at reduced precision."""
+    """Grey levels [T, H, W, 1]. This is not a matmul, which accelerators would run at reduced precision."""
     return jnp.sum(clip * jnp.array(LUMA), axis=-1, keepdims=True)
 
 

@@ -3,24 +3,37 @@
 import jax
 import jax.numpy as jnp
 
-_AREAS, _ASPECTS = (0.02, 1 / 3), (0.3, 1 / 0.3)
-# The official noise is a standard normal after normalising, by about these.
-_NOISE_MEAN, _NOISE_STD = 0.45, 0.225
+_MIN_AREA = 0.02  # As fractions of the frame.
+_MAX_AREA = 1 / 3
+_ASPECT_RANGE = (0.3, 1 / 0.3)
+# The official code fills the box with standard normal noise after normalising. This is that noise in pixels.
+_NOISE_MEAN = 0.45
+_NOISE_STD = 0.225
 
 
 def box_mask(pixels: jax.Array, corner: jax.Array, size: jax.Array) -> jax.Array:
-    """[H, W, 1] for pixels [..., H, W, C]: true in the box, which may reach past the frame."""
-    rows, columns = (jnp.arange(pixels.shape[axis - 3]) - corner[axis] for axis in (0, 1))
-    return (((rows >= 0) & (rows < size[0]))[:, None] & (columns >= 0) & (columns < size[1]))[..., None]
+    """A mask [H, W, 1] for pixels [..., H, W, C] that is true inside a box.
+
+    `corner` is (top, left) and `size` is (height, width). The box may reach past the frame.
+    """
+    height, width = pixels.shape[-3:-1]
+    rows = jnp.arange(height) - corner[0]
+    columns = jnp.arange(width) - corner[1]
+    row_is_inside = (rows >= 0) & (rows < size[0])
+    column_is_inside = (columns >= 0) & (columns < size[1])
+    return row_is_inside[:, None, None] & column_is_inside[None, :, None]
 
 
 def erase(key: jax.Array, clip: jax.Array) -> jax.Array:
-    """Fills the same box of every frame of [T, H, W, 3] with fresh noise."""
+    """Fills the same random box in every frame of [T, H, W, 3] with noise."""
     area_key, aspect_key, corner_key, noise_key = jax.random.split(key, 4)
-    frame = jnp.array(clip.shape[1:3])
-    area = jax.random.uniform(area_key, (), float, *_AREAS) * frame.prod()
-    aspect = jnp.exp(jax.random.uniform(aspect_key, (), float, *jnp.log(jnp.array(_ASPECTS))))
-    size = jnp.minimum(jnp.round(jnp.sqrt(area * jnp.array([aspect, 1 / aspect]))), frame).astype(int)
-    corner = jax.random.randint(corner_key, (2,), 0, frame - size + 1)
+    frame_size = jnp.array(clip.shape[1:3])
+    area = jax.random.uniform(area_key, minval=_MIN_AREA, maxval=_MAX_AREA) * frame_size.prod()
+    min_log_aspect, max_log_aspect = jnp.log(jnp.array(_ASPECT_RANGE))
+    aspect = jnp.exp(jax.random.uniform(aspect_key, minval=min_log_aspect, maxval=max_log_aspect))
+
+    size = jnp.round(jnp.sqrt(area * jnp.array([aspect, 1 / aspect])))
+    size = jnp.minimum(size, frame_size).astype(int)
+    corner = jax.random.randint(corner_key, (2,), 0, frame_size - size + 1)
     noise = _NOISE_MEAN + _NOISE_STD * jax.random.normal(noise_key, clip.shape)
     return jnp.where(box_mask(clip, corner, size), noise, clip)

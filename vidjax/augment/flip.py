@@ -15,39 +15,51 @@ def mirrored_columns(names: Sequence[str], swaps: Sequence[tuple[str, str]]) -> 
 
     The mirror's name is the class's own with the words of each pair in `swaps` exchanged.
     """
-    exchange = {a.lower(): b.lower() for pair in swaps for a, b in (pair, pair[::-1])}
-    words = [_words(name) for name in names]
-    columns = {name: column for column, name in enumerate(words)}
-    mirrors = [tuple(exchange.get(word, word) for word in name) for name in words]
-    return np.array(
-        [
-            own if mirror == words[own] else columns.get(mirror, NO_MIRROR)
-            for own, mirror in enumerate(mirrors)
-        ]
-    )
+    opposites = {}
+    for first, second in swaps:
+        opposites[first.lower()] = second.lower()
+        opposites[second.lower()] = first.lower()
+
+    class_words = [_words(name) for name in names]
+    column_of = {words: column for column, words in enumerate(class_words)}
+    mirrors = []
+    for column, words in enumerate(class_words):
+        mirrored_words = tuple(opposites.get(word, word) for word in words)
+        if mirrored_words == words:
+            mirrors.append(column)
+        else:
+            mirrors.append(column_of.get(mirrored_words, NO_MIRROR))
+    return np.array(mirrors)
 
 
 def random_flip(
     key: jax.Array, clips: jax.Array, targets: jax.Array, mirrors: np.ndarray
 ) -> tuple[jax.Array, jax.Array]:
-    """Flips half of the clips [B, T, H, W, C] and their targets [B, K], unless the class has no mirror.
+    """Flips each clip [B, T, H, W, C] or image [B, H, W, C] with probability 0.5, and its target with it.
 
-    Targets [B, H, W] are masks, and are mirrored with their pictures.
+    Class targets [B, K] move to their mirror classes, and an example whose class has no mirror is never
+    flipped. Targets [B, H, W] are segmentation masks, which are flipped like their images.
     """
+    is_flipped = jax.random.bernoulli(key, 0.5, (len(clips),))
     if targets.ndim == 3:
-        flipped = jax.random.bernoulli(key, 0.5, (len(clips), 1, 1))
-        return jnp.where(flipped[..., None], jnp.flip(clips, 2), clips), jnp.where(
-            flipped, jnp.flip(targets, 2), targets
-        )
-    has_mirror = mirrors != NO_MIRROR
-    flipped = jax.random.bernoulli(key, 0.5, (len(clips),)) & jnp.all(has_mirror | (targets == 0), axis=-1)
-    return (
-        jnp.where(jnp.expand_dims(flipped, range(1, clips.ndim)), jnp.flip(clips, -2), clips),
-        jnp.where(flipped[:, None] & has_mirror, targets[:, mirrors], targets),
-    )
+        flipped_targets = jnp.flip(targets, axis=-1)
+    else:
+        has_mirror = mirrors != NO_MIRROR
+        can_flip = jnp.all(has_mirror | (targets == 0), axis=-1)
+        is_flipped = is_flipped & can_flip
+        flipped_targets = jnp.where(has_mirror, targets[:, mirrors], targets)
+    clips = _where_examples(is_flipped, jnp.flip(clips, axis=-2), clips)
+    targets = _where_examples(is_flipped, flipped_targets, targets)
+    return clips, targets
+
+
+def _where_examples(condition: jax.Array, if_true: jax.Array, if_false: jax.Array) -> jax.Array:
+    """`jnp.where` with one condition for each example in the batch."""
+    return jnp.where(jnp.expand_dims(condition, range(1, if_true.ndim)), if_true, if_false)
 
 
 def _words(name: str) -> tuple[str, ...]:
     """Splits at spaces, punctuation and capitals, so that "TurnLeft" and "turn_left" read alike."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return tuple(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", spaced))
+    words = re.findall(r"\d+|[^\W\d_]+", spaced)  # Runs of digits, and runs of letters.
+    return tuple(word.lstrip("0") or "0" for word in words)  # "07" is the same number as "7".

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -26,13 +26,15 @@ class Augment:
         class_names: what each column of the targets stands for.
         flip: mirrors half of the clips. Leave it off when a class depends on left and right.
         flip_swaps: pairs of words, such as ("left", "right"), that a flip exchanges in class names.
+        randaugment_operations: the number of operations on each clip, or 0 for no RandAugment.
+        randaugment_magnitude: their strength, usually from 0 to 10.
         randaugment_geometric: adds rotation, shear and translation to the operations.
         randaugment_increasing: takes timm's operations in place of the official ViViT's.
-        colour_jitter: the share of clips whose colours are jittered.
-        greyscale: the share of clips that are turned grey.
-        erasing: the share of clips in which a box is filled with noise.
+        colour_jitter: the probability that a clip's colours are jittered.
+        greyscale: the probability that a clip is turned grey.
+        erasing: the probability that a box in a clip is filled with noise.
         mixup_alpha: 0 for no mixup.
-        cutmix_alpha: 0 for no CutMix. With both, each batch gets one of them, at even odds.
+        cutmix_alpha: 0 for no CutMix. With both, each batch gets one of them, with equal probability.
     """
 
     def __init__(
@@ -51,76 +53,56 @@ class Augment:
         mixup_alpha: float = 0.0,
         cutmix_alpha: float = 0.0,
     ):
-        if not all(0 <= share <= 1 for share in (colour_jitter, greyscale, erasing)):
-            raise UserError(
-                "augment.colour_jitter, greyscale and erasing are shares of the clips, from 0 to 1."
-            )
+        probabilities = {"colour_jitter": colour_jitter, "greyscale": greyscale, "erasing": erasing}
+        for name, probability in probabilities.items():
+            if not 0 <= probability <= 1:
+                raise UserError(f"augment.{name} is a probability, from 0 to 1, not {probability}.")
         if min(randaugment_operations, randaugment_magnitude, mixup_alpha, cutmix_alpha) < 0:
             raise UserError(
                 "augment.mixup_alpha, cutmix_alpha and the RandAugment settings cannot be negative."
             )
-        self.randaugment_operations, self.randaugment_magnitude = (
-            randaugment_operations,
-            randaugment_magnitude,
-        )
-        self.randaugment_geometric, self.randaugment_increasing = (
-            randaugment_geometric,
-            randaugment_increasing,
-        )
-        self.erasing, self.cutmix_alpha = erasing, cutmix_alpha
-        self.colour_jitter, self.greyscale, self.mixup_alpha = colour_jitter, greyscale, mixup_alpha
+        self.randaugment_operations = randaugment_operations
+        self.randaugment_magnitude = randaugment_magnitude
+        self.randaugment_geometric = randaugment_geometric
+        self.randaugment_increasing = randaugment_increasing
+        self.colour_jitter = colour_jitter
+        self.greyscale = greyscale
+        self.erasing = erasing
+        self.mixup_alpha = mixup_alpha
+        self.cutmix_alpha = cutmix_alpha
+
+        # For each class, the class of its mirror image. None turns flips off.
         self.mirrors = mirrored_columns(class_names, flip_swaps) if flip else None
-        if (
-            self.mirrors is not None
-            and flip_swaps
-            and np.array_equal(self.mirrors, np.arange(len(class_names)))
-        ):
-            # The config expects direction classes, so they must go by names that it cannot recognise.
+        if flip and flip_swaps and not self._flips_change_classes:
+            # The config expects classes that depend on direction, but their names do not show which they are.
             logger.warning(f"Flips are off: no class name holds a word of augment.flip_swaps {flip_swaps}.")
             self.mirrors = None
 
     def __call__(self, key: jax.Array, inputs: Any, targets: jax.Array) -> tuple[Any, jax.Array]:
-        """Takes clips [B, T, H, W, 3] or pictures [B, H, W, 3] in [0, 1], and targets [B, K] or masks.
+        """Takes clips [B, T, H, W, 3] or images [B, H, W, 3] in [0, 1], and targets [B, K] or masks.
 
-        Of a dictionary, "video" is augmented and all is mixed. Sound and points can only be mixed.
+        Audio and point clouds allow only mixup. In a dictionary of inputs, "video" gets the other
+        augmentations, and mixup applies to all entries.
         """
-        self._check_fit(inputs, targets)
+        self._check_inputs(inputs)
+        self._check_targets(targets)
         pixels_key, mixing_key = jax.random.split(key)
         if isinstance(inputs, dict):
             video, targets = self._augment_pixels(pixels_key, inputs["video"], targets)
             inputs = inputs | {"video": video}
         else:
             inputs, targets = self._augment_pixels(pixels_key, inputs, targets)
-        mixers = [
-            functools.partial(mix, mixing_key, alpha=alpha)
-            for mix, alpha in ((mixup, self.mixup_alpha), (cutmix, self.cutmix_alpha))
-            if alpha
-        ]
+
+        mixers: list[Callable[..., tuple[Any, jax.Array]]] = []
+        if self.mixup_alpha:
+            mixers.append(functools.partial(mixup, mixing_key, alpha=self.mixup_alpha))
+        if self.cutmix_alpha:
+            mixers.append(functools.partial(cutmix, mixing_key, alpha=self.cutmix_alpha))
         if not mixers:
             return inputs, targets
-        choice = jax.random.randint(jax.random.fold_in(key, 2), (), 0, len(mixers))
+        choice_key = jax.random.fold_in(key, 2)
+        choice = jax.random.randint(choice_key, (), 0, len(mixers))
         return jax.lax.switch(choice, mixers, inputs, targets)
-
-    @property
-    def _changes_each_clip(self) -> bool:
-        return bool(self.randaugment_operations or self.colour_jitter or self.greyscale or self.erasing)
-
-    def _check_fit(self, inputs: Any, targets: jax.Array) -> None:
-        if isinstance(inputs, dict):
-            if self.cutmix_alpha:
-                raise UserError("CutMix cannot mix a clip's sound. Set augment.cutmix_alpha to 0.")
-        elif inputs.ndim < 4 and (self._changes_each_clip or self.cutmix_alpha or self.mirrors is not None):
-            raise UserError(
-                "Flips and colour changes need pictures or video. Leave only augment.mixup_alpha on."
-            )
-        swaps_classes = self.mirrors is not None and np.any(self.mirrors != np.arange(len(self.mirrors)))
-        if targets.ndim > 2 and (
-            self.mixup_alpha or self.cutmix_alpha or self.randaugment_geometric or swaps_classes
-        ):
-            raise UserError(
-                "A mask would no longer fit its picture after augment.mixup_alpha, cutmix_alpha, "
-                "randaugment_geometric or flip_swaps. Turn them off."
-            )
 
     def _augment_pixels(
         self, key: jax.Array, pixels: jax.Array, targets: jax.Array
@@ -128,14 +110,15 @@ class Augment:
         flip_key, clips_key = jax.random.split(key)
         if self.mirrors is not None:
             pixels, targets = random_flip(flip_key, pixels, targets, self.mirrors)
-        if self._changes_each_clip:
-            # A loop, because under `vmap` each clip would pay for every operation that any clip might draw.
-            pixels = per_shard(
-                lambda *shard: jax.lax.map(lambda item: self._augment_clip(*item), shard),
-                jax.random.split(clips_key, len(pixels)),
-                pixels.reshape(len(pixels), -1, *pixels.shape[-3:]),
-            ).reshape(pixels.shape)
+        if self._has_clip_operations:
+            clips = pixels.reshape(len(pixels), -1, *pixels.shape[-3:])  # An image is a clip of one frame.
+            keys = jax.random.split(clips_key, len(clips))
+            pixels = per_shard(self._augment_shard, keys, clips).reshape(pixels.shape)
         return pixels, targets
+
+    def _augment_shard(self, keys: jax.Array, clips: jax.Array) -> jax.Array:
+        # A loop, because under `vmap` every clip would pay for every operation, drawn or not.
+        return jax.lax.map(lambda arguments: self._augment_clip(*arguments), (keys, clips))
 
     def _augment_clip(self, key: jax.Array, clip: jax.Array) -> jax.Array:
         operations_key, jitter_key, choice_key = jax.random.split(key, 3)
@@ -150,14 +133,49 @@ class Augment:
                 self.randaugment_increasing,
             )
         if self.colour_jitter:
-            clip = jax.lax.cond(
-                jitter_draw < self.colour_jitter, colour_jitter, lambda _, clip: clip, jitter_key, clip
-            )
+            is_jittered = jitter_draw < self.colour_jitter
+            clip = _apply_if(is_jittered, functools.partial(colour_jitter, jitter_key), clip)
         if self.greyscale:
-            clip = jax.lax.cond(grey_draw < self.greyscale, greyscale, lambda clip: clip, clip)
+            is_grey = grey_draw < self.greyscale
+            clip = _apply_if(is_grey, greyscale, clip)
         if self.erasing:
             draw_key, erasing_key = jax.random.split(jax.random.fold_in(key, 3))
-            clip = jax.lax.cond(
-                jax.random.bernoulli(draw_key, self.erasing), erase, lambda _, clip: clip, erasing_key, clip
-            )
+            is_erased = jax.random.bernoulli(draw_key, self.erasing)
+            clip = _apply_if(is_erased, functools.partial(erase, erasing_key), clip)
         return clip
+
+    @property
+    def _has_clip_operations(self) -> bool:
+        return bool(self.randaugment_operations or self.colour_jitter or self.greyscale or self.erasing)
+
+    @property
+    def _flips_change_classes(self) -> bool:
+        if self.mirrors is None:
+            return False
+        return not np.array_equal(self.mirrors, np.arange(len(self.mirrors)))
+
+    def _check_inputs(self, inputs: Any) -> None:
+        if isinstance(inputs, dict):
+            if self.cutmix_alpha:
+                raise UserError("CutMix cannot mix a clip's audio. Set augment.cutmix_alpha to 0.")
+            return
+        needs_pixels = self._has_clip_operations or self.cutmix_alpha or self.mirrors is not None
+        if needs_pixels and inputs.ndim < 4:
+            raise UserError(
+                "Flips and colour changes need images or video. Leave only augment.mixup_alpha on."
+            )
+
+    def _check_targets(self, targets: jax.Array) -> None:
+        are_masks = targets.ndim > 2
+        mixes = self.mixup_alpha or self.cutmix_alpha
+        if are_masks and (mixes or self.randaugment_geometric or self._flips_change_classes):
+            raise UserError(
+                "A mask would no longer fit its image after augment.mixup_alpha, cutmix_alpha, "
+                "randaugment_geometric or flip_swaps. Turn them off."
+            )
+
+
+def _apply_if(
+    condition: jax.Array, operation: Callable[[jax.Array], jax.Array], clip: jax.Array
+) -> jax.Array:
+    return jax.lax.cond(condition, operation, lambda clip: clip, clip)
