@@ -61,8 +61,6 @@ class ViViT(nnx.Module):
         stochastic_depth: the drop rate of an encoder's last block, rising from 0 at its first.
     """
 
-    size_arguments = ("size", "width")
-
     # The package sets this to `export.write_transformers`. That function checks its files by converting
     # them back into a ViViT, so it imports this module, and this module cannot import it.
     write_transformers: ClassVar[Callable[["ViViT", Path, Description, Weights], None]]
