@@ -1,4 +1,4 @@
-"""Each form that a platform gets, against the plain one. On a GPU they test the GPU's."""
+"""Each implementation that a platform gets, against the plain one. On a GPU they test the GPU's."""
 
 import chex
 import jax
@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support import assert_close
-from vidjax.layers import BatchNorm, conv3d, convolution, max_pool
-from vidjax.layers.kernels.platforms import portable
-from vidjax.layers.products import project
+from vidjax.layers import BatchNorm, conv3d, max_pool, portable
+from vidjax.layers.kernels import convolution
 
 RNG = np.random.default_rng(0)
 
@@ -69,9 +68,8 @@ def test_the_accelerators_strided_pointwise_convolution_keeps_every_other_positi
 
 @pytest.mark.parametrize("size", [(3, 1, 1), (1, 3, 3)])
 @pytest.mark.parametrize("lengths", [(4, 8, 8), (5, 7, 9), (1, 17, 16), (260, 1, 1)])
-def test_winograd_on_even_odd_and_single_lengths(size, lengths):
+def test_wide_layers_on_even_odd_and_single_lengths(size, lengths):
     clips, kernel = normal(2, *lengths, 64), normal(*size, 64, 72) / 16
-    assert convolution._suits_winograd(clips, kernel, (1, 1, 1))
     assert_same_with_gradients(
         conv3d,
         lambda clips, kernel: jax.lax.conv_general_dilated(
@@ -91,11 +89,6 @@ def test_max_pool_with_ties_and_negative_values(shape):
         ),
         np.round(normal(*shape)) - 5,
     )
-
-
-@pytest.mark.parametrize("shape", [(8, 200), (130, 300), (300, 130), (520, 600), (600, 520)])
-def test_project(shape):
-    assert_same_with_gradients(project, jnp.matmul, normal(2, 5, shape[0]), normal(*shape))
 
 
 @pytest.mark.parametrize("unbiased", [False, True])

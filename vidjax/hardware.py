@@ -35,7 +35,7 @@ class Tpu(NamedTuple):
 class Accelerator(NamedTuple):
     device_kind: str  # A pattern for what JAX calls it.
     memory: float  # Bytes.
-    bfloat16_flops: float | None  # The maker's peak for dense matrix products.
+    bfloat16_flops: float | None  # The maker's peak for dense matmuls.
     gpu: Gpu | None = None
     tpu: Tpu | None = None
 
@@ -66,14 +66,10 @@ ACCELERATORS = {
 
 def peak_flops(device_kind: str) -> float | None:
     """One device's peak in bfloat16, if it is a known accelerator."""
-    return next(
-        (
-            known.bfloat16_flops
-            for known in ACCELERATORS.values()
-            if re.fullmatch(known.device_kind, device_kind)
-        ),
-        None,
-    )
+    for known in ACCELERATORS.values():
+        if re.fullmatch(known.device_kind, device_kind):
+            return known.bfloat16_flops
+    return None
 
 
 def cuda_capability() -> float:

@@ -16,8 +16,10 @@ def jit_forward(
 
     def forward(weights: Weights, batch: jax.Array) -> jax.Array:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), matmul_precision(dtype):
-            model, inputs = description.blueprint.assemble(weights, compute_dtype=dtype), description.inputs
+            model = description.blueprint.assemble(weights, compute_dtype=dtype)
+            inputs = description.inputs
             batch = inputs.normalise(inputs.to_float(batch), dtype)
-            return (model.backbone if features else model)(batch).astype(jnp.float32)
+            outputs = model.backbone(batch) if features else model(batch)
+            return outputs.astype(jnp.float32)
 
     return jax.jit(forward, out_shardings=sharding.batch_sharding(mesh))

@@ -10,14 +10,15 @@ from PIL import Image
 
 from vidjax.errors import UserError
 from vidjax.hardware import matmul_precision
-from vidjax.inference import drawing as pictures
+from vidjax.inference import drawing
+from vidjax.model.backbone import HasAttentionMap, HasUnpooledFeatures
 from vidjax.model.blueprint import Weights
 from vidjax.model.description import Description
 from vidjax.tasks import Classifier
 
 
 class FocusPainter:
-    """A backbone can define `attention_map(inputs)`: weights [B, *grid] over its input's own axes."""
+    """Draws a view above the same view under a heat map."""
 
     def __init__(self, description: Description):
         self._inputs = description.inputs
@@ -27,26 +28,29 @@ class FocusPainter:
         with matmul_precision(jnp.float32):
             batches = self._focus(weights, view[None], column)
         values, grid = jax.tree.map(lambda batch: np.asarray(batch[0]), batches)
-        frames, heat = self._inputs.draw(values), self._inputs.spread(values, grid)
-        pixels = pictures.to_pixels([frames, pictures.with_heat(frames, heat)])
-        pixels = np.pad(pixels, [(0, 0)] * 3 + [(0, 3), (0, 0)], constant_values=255)  # Parts the frames.
-        return pictures.strips(pixels, [caption, "where the model looked"], max_columns=8)
+        frames = self._inputs.draw(values)
+        heat = self._inputs.spread(values, grid)
+        pixels = drawing.to_pixels([frames, drawing.with_heat(frames, heat)])
+        pixels = np.pad(pixels, [(0, 0)] * 3 + [(0, 3), (0, 0)], constant_values=255)  # Gaps between frames.
+        return drawing.strips(pixels, [caption, "where the model looked"], max_columns=8)
 
 
 def _focus(
     description: Description, weights: Weights, views: jax.Array, column: jax.Array
 ) -> tuple[Any, jax.Array]:
-    model, inputs = description.blueprint.assemble(weights), description.inputs
+    """The views as floats, and a heat map [B, *grid] for the output in `column`."""
+    model = description.blueprint.assemble(weights)
+    inputs = description.inputs
     values = inputs.to_float(views)
     batch = inputs.normalise(values, jnp.float32)
-    if hasattr(model.backbone, "attention_map"):
+    if isinstance(model.backbone, HasAttentionMap):
         return values, model.backbone.attention_map(batch)
-    if not isinstance(model, Classifier) or not hasattr(model.backbone, "unpooled"):
+    if not isinstance(model, Classifier) or not isinstance(model.backbone, HasUnpooledFeatures):
         raise UserError(
             "To draw where it looked, a model must be a classifier whose backbone has `attention_map` or "
             "`unpooled`."
         )
-    # Grad-CAM, which under a linear head is each place's share of the class's lead over the others.
+    # Grad-CAM, which under a linear head is each position's contribution to the class's lead over the others.
     features = model.backbone.unpooled(batch)
 
     def lead(features: jax.Array) -> jax.Array:

@@ -1,22 +1,25 @@
-"""Layers that the models share. Every choice of backend is made here.
+"""Layers that the models share. `kernels` holds every per-platform implementation.
 
 Weights are float32. A layer computes in the dtype of its input, so one cast of the batch selects bfloat16.
 Float32 inputs are multiplied in float32 on accelerators too.
 """
 
-from vidjax.layers.attention import attention
+from vidjax.layers.attention import attention, plain_attention
 from vidjax.layers.basic import Dense, Gelu, LayerNorm, gelu, unit_length
 from vidjax.layers.batch_axis import constrain_batch, per_shard
 from vidjax.layers.batch_norm import BatchNorm
 from vidjax.layers.convolution import Conv3d, conv3d, max_pool
 from vidjax.layers.embeddings import TubeletEmbedding, as_clips
-from vidjax.layers.noise import Noise
-from vidjax.layers.products import matmul
-from vidjax.layers.stack import BlockStack
+from vidjax.layers.kernels.platforms import portable
+from vidjax.layers.matmuls import matmul
+from vidjax.layers.noise import Noise, StochasticModule
+from vidjax.layers.stack import BlockStack, is_capturing
 from vidjax.layers.transformer import (
     AttentionBranch,
     AttentionPattern,
+    Mlp,
     MlpBranch,
+    SelfAttention,
     TransformerBlock,
     TransformerShape,
 )
@@ -30,8 +33,11 @@ __all__ = [
     "Dense",
     "Gelu",
     "LayerNorm",
+    "Mlp",
     "MlpBranch",
     "Noise",
+    "SelfAttention",
+    "StochasticModule",
     "TransformerBlock",
     "TransformerShape",
     "TubeletEmbedding",
@@ -40,8 +46,11 @@ __all__ = [
     "constrain_batch",
     "conv3d",
     "gelu",
+    "is_capturing",
     "matmul",
     "max_pool",
     "per_shard",
+    "plain_attention",
+    "portable",
     "unit_length",
 ]

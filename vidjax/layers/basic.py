@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from vidjax.layers.products import project
+from vidjax.layers.matmuls import matmul
 
 Gelu = Literal["tanh", "erf"]
 
 
 class Dense(nnx.Linear):
     def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
-        outputs = project(inputs, self.kernel[...].astype(inputs.dtype))
+        outputs = matmul(inputs, self.kernel[...].astype(inputs.dtype))
         return outputs if self.bias is None else outputs + self.bias[...].astype(inputs.dtype)
 
 
@@ -27,8 +27,8 @@ class LayerNorm(nnx.LayerNorm):
         return _recomputed(super().__call__)(rows).astype(inputs.dtype).reshape(inputs.shape)
 
 
-def gelu(inputs: jax.Array, form: Gelu) -> jax.Array:
-    return _recomputed(jax.nn.gelu if form == "tanh" else _erf_gelu)(inputs)
+def gelu(inputs: jax.Array, approximation: Gelu) -> jax.Array:
+    return _recomputed(jax.nn.gelu if approximation == "tanh" else _erf_gelu)(inputs)
 
 
 def _erf_gelu(inputs: jax.Array) -> jax.Array:

@@ -9,24 +9,35 @@ class BatchNorm(nnx.Module):
     """Normalises the last axis, with float32 statistics. It answers in the dtype of its input.
 
     Args:
-        momentum: the share of the running statistics that a step keeps.
+        momentum: the fraction of the running statistics that a step keeps.
         unbiased: stores the unbiased variance, as PyTorch does.
     """
 
     def __init__(self, width: int, *, momentum: float = 0.9, epsilon: float = 1e-5, unbiased: bool = False):
-        self.momentum, self.epsilon, self.unbiased = momentum, epsilon, unbiased
+        self.momentum = momentum
+        self.epsilon = epsilon
+        self.unbiased = unbiased
         self.use_running_average = False  # Set by `eval` and `train`.
-        self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
-        self.mean, self.variance = nnx.BatchStat(jnp.zeros(width)), nnx.BatchStat(jnp.ones(width))
+        self.scale = nnx.Param(jnp.ones(width))
+        self.bias = nnx.Param(jnp.zeros(width))
+        self.mean = nnx.BatchStat(jnp.zeros(width))
+        self.variance = nnx.BatchStat(jnp.ones(width))
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
-        values, mean, variance = inputs.astype(jnp.float32), self.mean[...], self.variance[...]
-        if not self.use_running_average:
-            axes, count = tuple(range(inputs.ndim - 1)), inputs.size // len(mean)
+        values = inputs.astype(jnp.float32)
+        if self.use_running_average:
+            mean = self.mean[...]
+            variance = self.variance[...]
+        else:
+            axes = tuple(range(inputs.ndim - 1))
             mean = values.mean(axes)
             variance = jnp.maximum(jnp.square(values).mean(axes) - jnp.square(mean), 0)
-            stored = variance * (count / max(count - 1, 1) if self.unbiased else 1)
-            for running, new in ((self.mean, mean), (self.variance, stored)):
-                running[...] = jax.lax.stop_gradient(self.momentum * running[...] + (1 - self.momentum) * new)
+            count = inputs.size // len(mean)
+            correction = count / max(count - 1, 1) if self.unbiased else 1
+            self._update(self.mean, mean)
+            self._update(self.variance, variance * correction)
         gain = self.scale[...] * jax.lax.rsqrt(variance + self.epsilon)
         return ((values - mean) * gain + self.bias[...]).astype(inputs.dtype)
+
+    def _update(self, running: nnx.BatchStat, new: jax.Array) -> None:
+        running[...] = jax.lax.stop_gradient(self.momentum * running[...] + (1 - self.momentum) * new)

@@ -5,7 +5,10 @@ import zlib
 
 import jax
 import jax.numpy as jnp
-from flax import struct
+from flax import nnx, struct
+
+from vidjax.errors import UserError
+from vidjax.layers.tabulating import let_tabulate_print_any_pytree
 
 
 @struct.dataclass
@@ -37,14 +40,37 @@ class Noise:
         """Stochastic depth: zeroes whole examples of [B, ...]. Scenic leaves the survivors as they are."""
         if self.key is None or self.branch_drop_rate is None:
             return branch
-        shape = (len(branch),) + (1,) * (branch.ndim - 1)
-        kept = branch / (1 - self.branch_drop_rate).astype(branch.dtype) if rescale else branch
-        return jnp.where(jax.random.bernoulli(self.key, self.branch_drop_rate, shape), 0, kept)
+        mask_shape = (len(branch),) + (1,) * (branch.ndim - 1)
+        is_dropped = jax.random.bernoulli(self.key, self.branch_drop_rate, mask_shape)
+        if rescale:
+            branch = branch / (1 - self.branch_drop_rate).astype(branch.dtype)
+        return jnp.where(is_dropped, 0, branch)
 
     def _drop(self, values: jax.Array, rate: float) -> jax.Array:
         if self.key is None or rate == 0:
             return values
-        return jnp.where(jax.random.bernoulli(self.key, rate, values.shape), 0, values / (1 - rate))
+        is_dropped = jax.random.bernoulli(self.key, rate, values.shape)
+        return jnp.where(is_dropped, 0, values / (1 - rate))
 
 
 NO_NOISE = Noise()
+
+let_tabulate_print_any_pytree()
+
+
+class StochasticModule(nnx.Module):
+    """A module that drops values at random when it is given a key.
+
+    It holds no random state, so after `model.train()` it asks for a key rather than drop nothing.
+    """
+
+    # Flax's `train` sets this to False, and `eval` to True.
+    deterministic: bool | None = None
+
+    def _require_key(self, key: jax.Array | None, *rates: float) -> None:
+        """Call this with the probabilities of everything that the module drops."""
+        if self.deterministic is False and key is None and any(rates):
+            raise UserError(
+                "After model.train(), dropout and stochastic depth need a random key. Call "
+                "model(inputs, key=jax.random.key(step)), or call model.eval() to turn them off."
+            )

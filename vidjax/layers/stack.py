@@ -1,9 +1,8 @@
 """Runs many blocks of one kind."""
 
 import dataclasses
-import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,8 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from vidjax.errors import UserError
 from vidjax.layers.batch_axis import constrain_batch
-from vidjax.layers.noise import Noise
+from vidjax.layers.noise import Noise, StochasticModule
+
+# What `nnx.capture` attaches to every module while it runs.
+_CAPTURED = nnx.Any(nnx.Intermediate, nnx.Perturbation)
 
 
 def is_stacked(weight_name: str) -> bool:
@@ -20,13 +23,23 @@ def is_stacked(weight_name: str) -> bool:
     return "stacked" in weight_name.split("/")
 
 
-class BlockStack(nnx.Module):
+def is_capturing(module: nnx.Module) -> bool:
+    """Whether `nnx.capture` is recording the module. If so, call its layers outside any `jax.lax.scan`."""
+    return any(_CAPTURED(path, node) for path, node in nnx.iter_graph(module))
+
+
+class BlockStack(StochasticModule):
     """Blocks whose weights are stacked along a leading axis. A block holds parameters and no other state.
 
-    `stochastic_depth` is each block's drop rate, or the last block's, rising from 0 at the first.
+    `stack[i]` is a copy of block i, and `stack[i] = block` writes a block's weights back. Under
+    `nnx.capture`, what the blocks sow is found under `stacked`, as a tuple with an entry for each block.
 
     Two attributes change how it runs but not what it computes; set them with `set_attributes`:
     `scan_layers` compiles one block for any depth, and `remat` recomputes each block in the backward pass.
+
+    Args:
+        make_block: takes `rngs`, and returns a module that is called as `block(tokens, noise)`.
+        stochastic_depth: each block's drop probability, or the last block's, rising from 0 at the first.
     """
 
     def __init__(
@@ -37,73 +50,136 @@ class BlockStack(nnx.Module):
         stochastic_depth: float | Sequence[float],
         rngs: nnx.Rngs,
     ):
+        if not isinstance(stochastic_depth, Sequence):
+            stochastic_depth = np.linspace(0, stochastic_depth, depth).tolist()
         self.depth = depth
-        rates = (
-            stochastic_depth
-            if isinstance(stochastic_depth, Sequence)
-            else np.linspace(0, stochastic_depth, depth)
-        )
-        self.drop_rates = tuple(map(float, rates))
+        self.drop_rates = tuple(map(float, stochastic_depth))
         self.scan_layers = True
         self.remat = False
-        self.stacked = nnx.vmap(lambda key: make_block(rngs=nnx.Rngs(key)))(
-            jax.random.split(rngs.params(), depth)
-        )
+        keys = jax.random.split(rngs.params(), depth)
+        self.stacked = nnx.vmap(lambda key: make_block(rngs=nnx.Rngs(key)))(keys)
+        if nnx.state(self.stacked, nnx.BatchStat):
+            raise UserError(
+                f"{type(self.stacked).__name__} holds batch statistics, which a BlockStack cannot update. "
+                "Use a LayerNorm, or keep the blocks in an nnx.List."
+            )
 
     def __call__(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         """Calls `block(tokens, noise)` on each block in turn; the last also gets `last_block_options`."""
-        if not self.scan_layers:
-            return self.unrolled()(tokens, noise, **last_block_options)
-        layers = (nnx.state(self.stacked), self._noise_per_block(noise))
-        run, num_inner = self._block_function(in_loop=True), self.depth - bool(last_block_options)
-        if noise.key is None:
-            # Indexing in the loop spares a copy of all the inner blocks' weights, but has a costly gradient.
-            tokens = jax.lax.fori_loop(
-                0, num_inner, lambda index, tokens: run(tokens, _take(layers, index)), tokens
-            )
-        else:
-            inner = _take(layers, slice(num_inner))
-            tokens, _ = jax.lax.scan(lambda tokens, layer: (run(tokens, layer), None), tokens, inner)
-        if last_block_options:
-            return self._block_function(**last_block_options)(tokens, _take(layers, -1))
-        return tokens
+        if self.scan_layers and not is_capturing(self):
+            return self._run_scanned(tokens, noise, **last_block_options)
+        return self._unroll()(tokens, noise, **last_block_options)
+
+    def __len__(self) -> int:
+        return self.depth
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(self.depth))
+
+    def __getitem__(self, index: int) -> Any:
+        position = self._position(index)
+        # Not `nnx.split`: while an `nnx.List` is being captured, Flax cannot sort its state.
+        graph, variables = nnx.graph.flatten(self.stacked)
+        # The captured variables are shared and not sliced, so every block appends to the same record.
+        leaves = [leaf if _CAPTURED(path, leaf) else _take(leaf, position) for path, leaf in variables]
+        return nnx.merge(graph, leaves)
+
+    def __setitem__(self, index: int, block: nnx.Module) -> None:
+        position = self._position(index)
+        if _layer_types(block) != _layer_types(self.stacked):
+            raise UserError("The blocks of a stack differ only in their weights, not in their layers.")
+        updated = jax.tree.map(
+            lambda stacked, new: jnp.asarray(stacked).at[position].set(new),
+            nnx.state(self.stacked),
+            nnx.state(block),
+        )
+        nnx.update(self.stacked, updated)
+
+    def unstacked(self) -> list[Any]:
+        """A copy of each block, as a module of its own."""
+        return list(self)
 
     def unrolled(self) -> Callable[..., jax.Array]:
         """The same function without a loop. The weights are taken apart here, once for all of its calls."""
+        return self._unroll()
+
+    def _position(self, index: int) -> int:
+        """JAX would clamp an index that is out of range."""
+        if not -self.depth <= operator.index(index) < self.depth:
+            raise IndexError(f"A stack of {self.depth} blocks has no block {index}.")
+        return index % self.depth
+
+    def _run_scanned(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
+        layers = (nnx.state(self.stacked), self._noise_per_block(noise))
+        run = self._block_function(in_loop=True)
+        num_scanned = self.depth - 1 if last_block_options else self.depth
+        if noise.key is None:
+            # Indexing in the loop spares a copy of the scanned blocks' weights, but has a costly gradient.
+            tokens = jax.lax.fori_loop(
+                0, num_scanned, lambda index, tokens: run(tokens, *_take(layers, index)), tokens
+            )
+        else:
+            scanned = _take(layers, slice(num_scanned))
+            tokens, _ = jax.lax.scan(lambda tokens, layer: (run(tokens, *layer), None), tokens, scanned)
+        if last_block_options:
+            tokens = self._block_function(**last_block_options)(tokens, *_take(layers, -1))
+        return tokens
+
+    def _unroll(self) -> Callable[..., jax.Array]:
+        # The result is a pytree, because `nnx.tabulate` jits every public method, and so `unrolled`.
+        if is_capturing(self):
+            return jax.tree_util.Partial(self._run_capturing)
+        run_block = jax.jit(self._block_function())  # Traced once for all the blocks.
+
+        def run_all(
+            blocks: list[nnx.State], tokens: jax.Array, noise: Noise, **last_block_options: Any
+        ) -> jax.Array:
+            noises = self._noise_per_block(noise)
+            for index, weights in enumerate(blocks):
+                has_options = last_block_options and index == self.depth - 1
+                run = self._block_function(**last_block_options) if has_options else run_block
+                tokens = run(tokens, weights, _take(noises, index))
+            return tokens
+
         # One split per weight: its gradient is a concatenation, where indexing would pad and add.
         leaves, structure = jax.tree.flatten(nnx.state(self.stacked))
-        blocks = [
-            jax.tree.unflatten(structure, block) for block in zip(*map(jnp.unstack, leaves), strict=True)
-        ]
-        run = jax.jit(self._block_function())
+        leaves_per_block = zip(*map(jnp.unstack, leaves), strict=True)
+        blocks = [jax.tree.unflatten(structure, block_leaves) for block_leaves in leaves_per_block]
+        return jax.tree_util.Partial(run_all, blocks)
 
-        def run_all(tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
-            noises = self._noise_per_block(noise)
-            *inner, last = ((block, _take(noises, index)) for index, block in enumerate(blocks))
-            run_last = self._block_function(**last_block_options) if last_block_options else run
-            return run_last(functools.reduce(run, inner, tokens), last)
-
-        return run_all
-
-    def unstacked(self) -> list[Any]:
-        """Each block as a module of its own."""
-        graph, weights = nnx.split(self.stacked)
-        return [nnx.merge(graph, _take(weights, index)) for index in range(self.depth)]
+    def _run_capturing(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
+        """Plain calls, since sown values could not leave a scan, a jit or a remat."""
+        noises = self._noise_per_block(noise)
+        for index, block in enumerate(self):
+            options = last_block_options if index == self.depth - 1 else {}
+            tokens = constrain_batch(block(tokens, _take(noises, index), **options))
+        return tokens
 
     def _block_function(self, *, in_loop: bool = False, **options: Any) -> Callable[..., jax.Array]:
+        """(tokens, one block's weights, its noise) to tokens."""
         graph = nnx.graphdef(self.stacked)
 
-        def run(tokens: jax.Array, layer: tuple[nnx.State, Noise]) -> jax.Array:
-            return constrain_batch(nnx.merge(graph, layer[0])(tokens, layer[1], **options))
+        def run(tokens: jax.Array, weights: nnx.State, noise: Noise) -> jax.Array:
+            block = nnx.merge(graph, weights)
+            return constrain_batch(block(tokens, noise, **options))
 
-        return jax.checkpoint(run, prevent_cse=not in_loop) if self.remat else run
+        if self.remat:
+            return jax.checkpoint(run, prevent_cse=not in_loop)
+        return run
 
     def _noise_per_block(self, noise: Noise) -> Noise:
+        """The same noise, with a leading axis of blocks on its key and its drop probability."""
+        self._require_key(noise.key, noise.dropout_rate, noise.attention_dropout_rate, *self.drop_rates)
         if noise.key is None:
             return noise
-        ramp = jnp.array(self.drop_rates) if any(self.drop_rates) else None
-        return dataclasses.replace(noise, key=jax.random.split(noise.key, self.depth), branch_drop_rate=ramp)
+        keys = jax.random.split(noise.key, self.depth)
+        drop_rates = jnp.array(self.drop_rates) if any(self.drop_rates) else None
+        return dataclasses.replace(noise, key=keys, branch_drop_rate=drop_rates)
 
 
 def _take(stacked: Any, index: Any) -> Any:
     return jax.tree.map(operator.itemgetter(index), stacked)
+
+
+def _layer_types(module: nnx.Module) -> dict[Any, type]:
+    return {path: type(layer) for path, layer in nnx.iter_modules(module)}

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.errors import UserError, listing
+from vidjax.layers import BlockStack, StochasticModule
+from vidjax.model.backbone import HasComputeDtype, SupportsRemat
 
 # Keyed by attribute path, such as "backbone/embedding/kernel". Values are arrays, or their shapes.
 Weights = dict[str, Any]
@@ -38,6 +40,7 @@ class Blueprint:
             name: jax.ShapeDtypeStruct(value.shape, value.dtype) for name, value in weights_of(model).items()
         }
         self.parameter_names = tuple(weights_of(model, nnx.Param))
+        self.supports_remat = any(isinstance(layer, SupportsRemat) for _, layer in nnx.iter_modules(model))
 
     @property
     def num_parameters(self) -> int:
@@ -80,18 +83,47 @@ class Blueprint:
                     f"{name} has shape {array.shape}, but the model needs {self.shapes[name].shape}."
                 )
 
+    def check_remat(self) -> None:
+        """Refuses `remat=True` where it would do nothing."""
+        if not self.supports_remat:
+            raise UserError(
+                "remat=True cannot take effect: no layer of this model recomputes its activations. Build the "
+                "backbone from a vidjax.layers.BlockStack, give it a `remat` attribute that it obeys, or set "
+                "remat=False."
+            )
+
     def assemble(
         self,
         weights: Mapping[str, Any],
         training_key: jax.Array | None = None,
         fixed: Collection[str] = (),
-        **attributes: Any,
+        *,
+        remat: bool | None = None,
+        scan_layers: bool | None = None,
+        compute_dtype: jax.typing.DTypeLike | None = None,
     ) -> Any:
         """The model around `weights`: in evaluation mode, or in training mode if given a key.
 
         The layers that own the `fixed` statistics stay in evaluation mode.
-        `attributes`, such as `remat` or `compute_dtype`, are set on every layer that has them.
+        `remat`, `scan_layers` and `compute_dtype`, if given, are set on every layer that takes them.
         """
+        if remat:
+            self.check_remat()
+        model = nnx.merge(self._graph, self._filled_state(weights, training_key), copy=True)
+        for _, layer in nnx.iter_modules(model):
+            if remat is not None and isinstance(layer, SupportsRemat):
+                layer.remat = remat
+            if scan_layers is not None and isinstance(layer, BlockStack):
+                layer.scan_layers = scan_layers
+            if compute_dtype is not None and isinstance(layer, HasComputeDtype):
+                layer.compute_dtype = compute_dtype
+        if training_key is None:
+            model.eval()
+        else:
+            _start_training(model, fixed)
+        return model
+
+    def _filled_state(self, weights: Mapping[str, Any], training_key: jax.Array | None) -> nnx.State:
         filled = []
         for index, (path, variable) in enumerate(nnx.to_flat_state(self._state)):
             # Layers that keep their own random streams, such as `nnx.Dropout`, are seeded afresh each step.
@@ -103,14 +135,15 @@ class Blueprint:
             else:
                 value = weights[_name(path)]
             filled.append((path, variable.replace(value)))
-        model = nnx.merge(self._graph, nnx.from_flat_state(filled), copy=True)
-        model.set_attributes(**attributes, raise_if_not_found=False)
-        if training_key is None:
-            model.eval()
-        else:
-            model.train()
-            owners = {name.rpartition("/")[0] for name in fixed}
-            for path, layer in nnx.iter_modules(model) if owners else ():
-                if _name(path) in owners:
-                    layer.eval()
-        return model
+        return nnx.from_flat_state(filled)
+
+
+def _start_training(model: nnx.Module, fixed_statistics: Collection[str]) -> None:
+    model.train()
+    fixed_layers = {name.rpartition("/")[0] for name in fixed_statistics}
+    for path, layer in nnx.iter_modules(model):
+        if _name(path) in fixed_layers:
+            layer.eval()
+        if isinstance(layer, StochasticModule):
+            # A task is handed the key, and may leave it out on purpose, as for a teacher's pass.
+            layer.deterministic = None

@@ -18,8 +18,8 @@ AnyMesh = Mesh | AbstractMesh
 
 # Gathering a smaller array costs more than holding a copy of it on every device.
 _MIN_SHARDED_SIZE = 1024
-# By default the state may fill this share of a device, and the rest is left for activations.
-_STATE_SHARE_OF_MEMORY = 0.25
+# By default the state may fill this fraction of a device, and the rest is left for activations.
+_STATE_FRACTION_OF_MEMORY = 0.25
 
 
 def make_mesh(fsdp: int | None, state_bytes: int = 0) -> Mesh:
@@ -30,15 +30,20 @@ def make_mesh(fsdp: int | None, state_bytes: int = 0) -> Mesh:
         fsdp = least_fsdp(len(devices), state_bytes, memory) if memory else 1
     shape = mesh_shape(len(devices), fsdp)
     # On one TPU slice the layout follows the chips' links. Elsewhere `fsdp` takes neighbours on a host.
-    one_tpu_slice = (
-        devices[0].platform == "tpu" and len({getattr(device, "slice_index", 0) for device in devices}) == 1
-    )
-    grid = (
-        mesh_utils.create_device_mesh(shape, allow_split_physical_axes=True)
-        if one_tpu_slice
-        else np.reshape(np.array(devices), shape)
-    )
+    slices = {_slice_index(device) for device in devices}
+    if devices[0].platform == "tpu" and len(slices) == 1:
+        grid = mesh_utils.create_device_mesh(shape, allow_split_physical_axes=True)
+    else:
+        grid = np.reshape(np.array(devices), shape)
     return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def _slice_index(device: Any) -> int:
+    """JAX gives a device this attribute only where there can be several slices."""
+    try:
+        return device.slice_index
+    except AttributeError:
+        return 0
 
 
 def abstract_mesh(num_devices: int, fsdp: int) -> AbstractMesh:
@@ -55,12 +60,11 @@ def mesh_shape(num_devices: int, fsdp: int) -> tuple[int, int]:
 
 
 def least_fsdp(num_devices: int, state_bytes: int, device_bytes: int) -> int:
-    fitting = (
-        count
-        for count in divisors(num_devices)
-        if state_bytes / count <= _STATE_SHARE_OF_MEMORY * device_bytes
-    )
-    return next(fitting, num_devices)
+    """Over how few devices the state can be split, to fit on each."""
+    for count in divisors(num_devices):
+        if state_bytes / count <= _STATE_FRACTION_OF_MEMORY * device_bytes:
+            return count
+    return num_devices
 
 
 def state_shardings(shapes: Any, mesh: AnyMesh) -> Any:

@@ -12,7 +12,8 @@ from flax import nnx
 
 from vidjax.data.examples import Example
 from vidjax.errors import UserError, check_choice, check_rates, suggest
-from vidjax.layers import Dense, Noise, unit_length
+from vidjax.layers import Dense, Noise, StochasticModule, unit_length
+from vidjax.tasks.backbones import Backbone, HasHeadInit, check_backbone
 from vidjax.tasks.base import Prediction, Task
 
 Objective = Literal["softmax", "hinge"]
@@ -21,7 +22,7 @@ ViewMean = Literal["logits", "probabilities"]
 _VALUES_AT_ONCE = 2**15  # Of the logits, when metrics are computed.
 
 
-class Classifier(nnx.Module):
+class Classifier(StochasticModule):
     """A backbone and a linear head, which is float32 in every precision.
 
     The head starts at zero, unless the backbone has a `head_std`.
@@ -37,22 +38,33 @@ class Classifier(nnx.Module):
         dropout: float = 0.0,
         rngs: nnx.Rngs,
     ):
-        self.backbone, self.normalise_features, self.dropout = backbone, normalise_features, dropout
+        check_backbone(backbone)
+        self.backbone = backbone
+        self.normalise_features = normalise_features
+        self.dropout = dropout
         self.pre_logits = Dense(backbone.width, pre_logits_width, rngs=rngs) if pre_logits_width else None
-        std = getattr(backbone, "head_std", 0)
-        init = nnx.initializers.normal(std) if std else nnx.initializers.zeros
-        self.head = Dense(pre_logits_width or backbone.width, num_outputs, kernel_init=init, rngs=rngs)
+        head_inputs = pre_logits_width or backbone.width
+        self.head = Dense(head_inputs, num_outputs, kernel_init=_head_init(backbone), rngs=rngs)
 
     def __call__(self, inputs: jax.Array, *, key: jax.Array | None = None) -> jax.Array:
         return self.classify(self.backbone(inputs, key=key), key=key)
 
     def classify(self, features: jax.Array, *, key: jax.Array | None = None) -> jax.Array:
+        """Maps pooled features [B, width] to logits [B, K]."""
+        self._require_key(key, self.dropout)
         features = features.astype(jnp.float32)
         if self.normalise_features:
             features = unit_length(features)
         if self.pre_logits is not None:
             features = jnp.tanh(self.pre_logits(features))
-        return self.head(Noise(key, dropout_rate=self.dropout).at("head").dropout(features))
+        noise = Noise(key, dropout_rate=self.dropout)
+        return self.head(noise.at("head").dropout(features))
+
+
+def _head_init(backbone: Backbone) -> nnx.Initializer:
+    if isinstance(backbone, HasHeadInit) and backbone.head_std:
+        return nnx.initializers.normal(backbone.head_std)
+    return nnx.initializers.zeros
 
 
 class Classification(Task):
@@ -91,8 +103,10 @@ class Classification(Task):
         check_rates(label_smoothing=label_smoothing, dropout=dropout)
         check_choice("objective", objective, Objective)
         check_choice("view_mean", view_mean, ViewMean)
-        self.normalise_features, self.dropout = normalise_features, dropout
-        self.objective, self.view_mean = objective, view_mean
+        self.normalise_features = normalise_features
+        self.dropout = dropout
+        self.objective = objective
+        self.view_mean = view_mean
         self.output_names = tuple(class_names)
         self.label_smoothing = label_smoothing
         self.pre_logits_width = pre_logits_width
@@ -115,13 +129,15 @@ class Classification(Task):
         self, model: Any, inputs: jax.Array, targets: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         logits = model(inputs, key=key)
-        losses, hits = [], []
+        losses = []
+        hits = []
         for head in self._heads():
             head_targets, example_weights = self._weighted(targets, head)
             smoothed = optax.smooth_labels(head_targets, self.label_smoothing)
             if self.objective == "hinge":
-                inside, outside = (optax.hinge_loss(logits[:, head], sign) for sign in (1, -1))
-                head_losses = jnp.sum(smoothed * inside + (1 - smoothed) * outside, axis=-1)
+                if_positive = optax.hinge_loss(logits[:, head], 1)
+                if_negative = optax.hinge_loss(logits[:, head], -1)
+                head_losses = jnp.sum(smoothed * if_positive + (1 - smoothed) * if_negative, axis=-1)
             else:
                 head_losses = optax.softmax_cross_entropy(logits[:, head], smoothed)
             losses.append(example_weights * head_losses)
@@ -149,7 +165,8 @@ class Classification(Task):
 
     def predict(self, path: str, outputs: np.ndarray) -> Prediction:
         scores = self._scores(outputs, slice(None))
-        return Prediction(path, *next(iter(scores.items())), scores)
+        likeliest = next(iter(scores))
+        return Prediction(path, likeliest, scores[likeliest], scores)
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         ranks = label_ranks(outputs, targets)
@@ -199,9 +216,10 @@ class Classification(Task):
 
     def _scores(self, outputs: np.ndarray, head: slice) -> dict[str, float]:
         """One head's probabilities by name, likeliest first."""
-        names, probabilities = self.output_names[head], self._probabilities(outputs[head])
+        names = self.output_names[head]
+        probabilities = self._probabilities(outputs[head]).tolist()
         order = np.argsort(-outputs[head], kind="stable")
-        return dict(zip(map(names.__getitem__, order.tolist()), probabilities[order].tolist(), strict=True))
+        return {names[column]: probabilities[column] for column in order.tolist()}
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -67,21 +67,24 @@ class Segmentation(Task):
                 raise UserError(
                     f"task.ignored names {name!r}, which is not a class. {suggest(name, class_names)}"
                 )
-        self.class_names, self._ignored = tuple(class_names), ignored
+        self.class_names = tuple(class_names)
+        self._ignored = ignored
         self.output_names = tuple(name for name in class_names if not self._is_ignored(name))
         if len(self.output_names) < 2 or min(neck_width, head_width) < 1:
             raise UserError(
                 f"Segmentation needs positive widths and at least two classes, but the masks have "
                 f"{len(self.output_names)}."
             )
-        self.neck_width, self.head_width, self.dropout = neck_width, head_width, dropout
+        self.neck_width = neck_width
+        self.head_width = head_width
+        self.dropout = dropout
 
     def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> SemanticFpn:
         widths = {"neck_width": self.neck_width, "head_width": self.head_width}
         return SemanticFpn(backbone, len(self.output_names), **widths, dropout=self.dropout, rngs=rngs)
 
     def target(self, example: Example) -> np.ndarray:
-        """Blank: a mask is cropped with its picture, so the inputs carry it."""
+        """Blank: a mask is cropped with its image, so the inputs carry it."""
         _masked(example)
         return np.zeros(len(self.output_names), np.float32)
 
@@ -96,9 +99,8 @@ class Segmentation(Task):
         losses = jax.nn.logsumexp(logits, -1) * is_scored - jnp.sum(logits * is_true, -1)
         if self.class_weights is not None:
             losses *= jnp.asarray(self.class_weights)[columns]
-        return losses.mean(), {
-            "accuracy": jnp.sum(logits.argmax(-1) == columns) / jnp.maximum(is_scored.sum(), 1)
-        }
+        accuracy = jnp.sum(logits.argmax(-1) == columns) / jnp.maximum(is_scored.sum(), 1)
+        return losses.mean(), {"accuracy": accuracy}
 
     def with_class_weights(self, weights: np.ndarray) -> Task:
         weighted = copy.copy(self)
@@ -114,11 +116,13 @@ class Segmentation(Task):
         order = np.argsort(-areas, kind="stable")
         scores = {self.output_names[column]: float(areas[column]) for column in order if areas[column]}
         values = np.array([self.class_names.index(name) for name in self.output_names], np.uint8)
-        return MaskPrediction(example.path, *next(iter(scores.items())), scores, values[columns])
+        largest = next(iter(scores))
+        return MaskPrediction(example.path, largest, scores[largest], scores, values[columns])
 
     def summarise(self, example: Example, outputs: np.ndarray) -> np.ndarray:
         """Of the confusion matrix at the mask's size, all that IoU needs: its diagonal and margins."""
-        storage, count = _masked(example), len(self.output_names)
+        storage = _masked(example)
+        count = len(self.output_names)
         true = self._columns(storage.class_names, example)[storage.mask(example.path)]
         predicted = likeliest(outputs, (len(true), true.shape[1]))
         cells = (true * count + predicted)[true != _NO_COLUMN]
@@ -127,7 +131,7 @@ class Segmentation(Task):
         return row if np.isfinite(outputs).all() else np.full(len(row), np.nan)
 
     def judge(self, example: Example, row: np.ndarray) -> tuple[str, str, float]:
-        """The largest true class, the largest predicted one, and the share of pixels that are right."""
+        """The largest true class, the largest predicted one, and the fraction of pixels that are right."""
         right, true, predicted = row.reshape(3, -1)
         names = self.output_names
         return names[true.argmax()], names[predicted.argmax()], float(right.sum() / max(true.sum(), 1))
@@ -171,7 +175,8 @@ class Segmentation(Task):
 
 def likeliest(logits: np.ndarray, size: Size) -> np.ndarray:
     """Each pixel's best column [H, W], once logits [h, w, K] are resized. It holds one class at a time."""
-    best, columns = np.full(size, -np.inf, np.float32), np.zeros(size, np.uint8)
+    best = np.full(size, -np.inf, np.float32)
+    columns = np.zeros(size, np.uint8)
     for column in range(logits.shape[-1]):
         plane = np.asarray(Image.fromarray(logits[..., column]).resize(size[::-1], Image.Resampling.BILINEAR))
         np.copyto(columns, column, where=plane > best)

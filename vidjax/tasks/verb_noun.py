@@ -30,21 +30,26 @@ class VerbNounClassification(Classification):
         super().__init__(
             class_names=nouns + verbs, label_smoothing=label_smoothing, pre_logits_width=pre_logits_width
         )
-        self._nouns, self._verbs = slice(len(nouns)), slice(len(nouns), None)
+        self._nouns = slice(len(nouns))
+        self._verbs = slice(len(nouns), None)
 
     def target(self, example: Example) -> np.ndarray:
         return self._mark(example, _output_names(example.only_label()))
 
     def predict(self, path: str, outputs: np.ndarray) -> Prediction:
-        verbs, nouns = self._scores(outputs, self._verbs), self._scores(outputs, self._nouns)
-        verb, noun = next(iter(verbs)), next(iter(nouns))
+        verbs = self._scores(outputs, self._verbs)
+        nouns = self._scores(outputs, self._nouns)
+        verb = next(iter(verbs))
+        noun = next(iter(nouns))
         action = f"{verb.removeprefix('verb ')} {noun.removeprefix('noun ')}"
         return Prediction(path, action, verbs[verb] * nouns[noun], verbs | nouns)
 
     def judge(self, example: Example, row: np.ndarray) -> tuple[str, str, float]:
         """A right prediction is spelled as its label, which may have an underscore for the space."""
         label, prediction, score = super().judge(example, row)
-        return label, label if _output_names(label) == _output_names(prediction) else prediction, score
+        if _output_names(label) == _output_names(prediction):
+            prediction = label
+        return label, prediction, score
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         noun, verb = (label_ranks(outputs[:, head], targets[:, head]) == 0 for head in self._heads())

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from vidjax.layers.kernels.platforms import portable
+from vidjax.layers import portable
 from vidjax.model.blueprint import Weights
 from vidjax.parallel.sharding import num_bytes
 from vidjax.training.step import Batch, Learner
 
 
 def forward_flops(learner: Learner) -> float:
-    """For one example: two for each multiply-add in a matrix product or convolution."""
+    """For one example: two for each multiply-add in a matmul or convolution."""
     return _flops_of_one(lambda *arguments: learner.loss(*arguments)[0], learner)
 
 
@@ -33,7 +33,7 @@ def activation_bytes(learner: Learner) -> int:
         def backward(trainable: Weights, *rest: Any) -> Any:
             return jax.vjp(lambda trainable: learner.loss(trainable, *rest), trainable, has_aux=True)[1]
 
-        with portable():  # Or each platform's form would count.
+        with portable():  # Or each platform's implementation would count.
             return num_bytes(jax.eval_shape(backward, *_arguments(learner, batch_size)))
 
     return kept(3) - kept(2)
@@ -60,12 +60,12 @@ def _largest_operation(jaxpr: Jaxpr) -> int:
 
 
 def _flops_of_one(function: Callable[..., Any], learner: Learner) -> float:
-    count = 1 + learner.task.needs_whole_batch
+    count = 2 if learner.task.needs_whole_batch else 1
     return count_flops(function, *_arguments(learner, count)) / count
 
 
 def count_flops(function: Callable[..., Any], *arguments: Any) -> float:
-    """In the plain form of each layer."""
+    """In the plain implementation of each layer."""
     with portable():
         return _flops(jax.make_jaxpr(function)(*arguments).jaxpr)
 
@@ -86,29 +86,23 @@ def _arguments(learner: Learner, batch_size: int) -> tuple[Any, ...]:
 
 def _flops(jaxpr: Jaxpr) -> float:
     """XLA's own count takes the body of a loop once, however often it runs."""
-    total = 0.0
-    for equation in jaxpr.eqns:
-        name, parameters = equation.primitive.name, equation.params
-        shapes: list[Any] = [
-            getattr(variable.aval, "shape", ()) for variable in (*equation.invars[:2], *equation.outvars[:1])
-        ]
-        if name == "dot_general":
-            total += (
-                2
-                * math.prod(shapes[2])
-                * math.prod(shapes[0][axis] for axis in parameters["dimension_numbers"][0][0])
-            )
-        elif name == "conv_general_dilated":
-            total += (
-                2
-                * math.prod(shapes[2])
-                * math.prod(shapes[1])
-                / shapes[1][parameters["dimension_numbers"].rhs_spec[0]]
-            )
-        elif name == "cond":
-            total += max(_flops(branch.jaxpr) for branch in parameters["branches"])
-        else:
-            total += (parameters["length"] if name == "scan" else 1) * sum(
-                map(_flops, jaxprs_in_params(parameters))
-            )
-    return total
+    return float(sum(map(_equation_flops, jaxpr.eqns)))
+
+
+def _equation_flops(equation: JaxprEqn) -> float:
+    name = equation.primitive.name
+    parameters = equation.params
+    operands: list[Any] = [variable.aval for variable in equation.invars]
+    results: list[Any] = [variable.aval for variable in equation.outvars]
+    if name == "dot_general":
+        (contracted_axes, _), _ = parameters["dimension_numbers"]
+        terms_per_result = math.prod(operands[0].shape[axis] for axis in contracted_axes)
+        return 2 * results[0].size * terms_per_result
+    if name == "conv_general_dilated":
+        kernel = operands[1]
+        out_channels = kernel.shape[parameters["dimension_numbers"].rhs_spec[0]]
+        return 2 * results[0].size * kernel.size / out_channels
+    if name == "cond":
+        return max(_flops(branch.jaxpr) for branch in parameters["branches"])
+    repeats = parameters["length"] if name == "scan" else 1
+    return repeats * sum(map(_flops, jaxprs_in_params(parameters)))

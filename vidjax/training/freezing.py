@@ -51,9 +51,8 @@ class Freezing:
 
     def zero_frozen_blocks(self, changes: Weights) -> Weights:
         """Clears the gradients or updates of the frozen blocks in a stack that partly trains."""
-        return {
-            name: jnp.asarray(change).at[: self._frozen_blocks[name]].set(0)
-            if name in self._frozen_blocks
-            else change
-            for name, change in changes.items()
-        }
+        cleared = dict(changes)
+        for name, count in self._frozen_blocks.items():
+            if name in cleared:
+                cleared[name] = jnp.asarray(cleared[name]).at[:count].set(0)
+        return cleared

@@ -16,7 +16,7 @@ from vidjax.training import costs
 from vidjax.training.experiment import Experiment
 
 # JAX claims three quarters of a GPU by default. On any device, the compiler needs room beyond the estimate.
-USABLE_SHARE = 0.75
+USABLE_FRACTION = 0.75
 
 
 class Layout(NamedTuple):
@@ -39,7 +39,9 @@ class Planner:
         self, experiment: Experiment, description: Description, accelerator: Accelerator, num_devices: int
     ):
         experiment.check_batch(num_devices)
-        self.experiment, self.accelerator, self.num_devices = experiment, accelerator, num_devices
+        self.experiment = experiment
+        self.accelerator = accelerator
+        self.num_devices = num_devices
         self.description = description
         automatic = "bfloat16" if accelerator.bfloat16_flops else "float32"
         dtype = jnp.dtype(automatic if experiment.precision == "auto" else experiment.precision)
@@ -47,7 +49,7 @@ class Planner:
             dataclasses.replace(experiment, augment=None).learner(description, experiment.batch_size),
             dtype=dtype,
         )
-        self.budget = USABLE_SHARE * accelerator.memory
+        self.budget = USABLE_FRACTION * accelerator.memory
         fsdp = experiment.fsdp or sharding.least_fsdp(num_devices, self.learner.state_bytes, int(self.budget))
         self.layout = Layout(fsdp, experiment.accumulation_steps, experiment.remat)
         # Frozen layers keep nothing for the backward pass, but need room while they run.
@@ -65,15 +67,15 @@ class Planner:
         if layout.remat:  # The backward pass holds one block's at a time, with their gradients.
             activations += 2 * self._activations(False) / self._num_blocks()
         activations = max(activations, self._passing_activations)
+        trainable, _ = self.learner.freezing.split(state.weights)
+        gradient_copies = 2 if layout.accumulation_steps > 1 else 1  # One micro-batch's, and their sum.
+        bytes_per_input_value = 1 + 4  # As loaded, and as floats.
         return {
             "weights": held(state.weights),
             "optimiser": held(state.optimiser),
-            "gradients": held(self.learner.freezing.split(state.weights)[0])
-            * (1 + (layout.accumulation_steps > 1)),
+            "gradients": held(trainable) * gradient_copies,
             "activations": activations * on_device / layout.accumulation_steps,
-            "batch": on_device
-            * math.prod(self.learner.inputs.sample_shape)
-            * (1 + 4),  # As loaded, and as floats.
+            "batch": on_device * math.prod(self.learner.inputs.sample_shape) * bytes_per_input_value,
         }
 
     def total(self, layout: Layout) -> float:
@@ -89,9 +91,12 @@ class Planner:
     def alternatives(self) -> list[Layout]:
         """Layouts for the same batch, from the present one to the most frugal."""
         on_device = self.experiment.batch_size // self.num_devices
+        remat_choices = [self.layout.remat]
+        if not self.layout.remat and self.learner.blueprint.supports_remat:
+            remat_choices.append(True)
         return [
             Layout(fsdp, steps, remat)
-            for remat in dict.fromkeys((self.layout.remat, True))
+            for remat in remat_choices
             for steps in sharding.divisors(on_device)
             for fsdp in sharding.divisors(self.num_devices)
             if steps >= self.layout.accumulation_steps and fsdp >= self.layout.fsdp

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import optax
 
@@ -36,7 +37,7 @@ def cosine(
 def polynomial(
     *, power: float = 0.9, warmup_epochs: float = 0.0, max_warmup_share: float = 0.25
 ) -> ScheduleMaker:
-    """The same warm-up; then the share of the run that is left, to this power."""
+    """The same warm-up; then the fraction of the run that is left, to this power."""
 
     def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
         warmup = _warmup_steps(warmup_epochs * steps_per_epoch, max_warmup_share, num_steps)
@@ -52,10 +53,10 @@ def step_decay(
     milestones: tuple[float, ...] = (0.5, 0.75),
     factor: float = 0.1,
 ) -> ScheduleMaker:
-    """The same warm-up; then the rate is multiplied by `factor` at each of these shares of the run."""
+    """The same warm-up; then the rate is multiplied by `factor` at each of these fractions of the run."""
     if not all(0 < milestone <= 1 for milestone in milestones):
         raise UserError(
-            f"schedule.milestones are shares of the run, above 0 and at most 1, not {milestones}."
+            f"schedule.milestones are fractions of the run, above 0 and at most 1, not {milestones}."
         )
 
     def make(peak: float, num_steps: int, steps_per_epoch: float) -> optax.Schedule:
@@ -66,13 +67,17 @@ def step_decay(
     return make
 
 
-def _warmup_steps(wanted: float, max_share: float, num_steps: int) -> int:
-    if wanted < 0 or not 0 <= max_share < 1:
+def _warmup_steps(wanted: float, max_fraction: float, num_steps: int) -> int:
+    if wanted < 0 or not 0 <= max_fraction < 1:
         raise UserError(
             "schedule.warmup_epochs cannot be negative, and max_warmup_share must be from 0 to below 1."
         )
-    return min(round(wanted), int(max_share * num_steps))
+    return min(round(wanted), int(max_fraction * num_steps))
 
 
 def _warm_up(warmup: int, then: optax.Schedule) -> optax.Schedule:
-    return lambda step: then(jnp.maximum(step - warmup, 0)) * (jnp.minimum(step / warmup, 1) if warmup else 1)
+    def schedule(step: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
+        ramp = jnp.minimum(step / warmup, 1) if warmup else 1
+        return then(jnp.maximum(step - warmup, 0)) * ramp
+
+    return schedule

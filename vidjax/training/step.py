@@ -22,7 +22,9 @@ Batch = dict[str, Any]
 Metrics = dict[str, Any]  # Scalar arrays.
 Augmentation = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
-_AUGMENTATION, _MODEL = 0, 1  # The uses of a step's random key.
+# The uses of a step's random key.
+_AUGMENTATION = 0
+_MODEL = 1
 
 
 class TrainState(NamedTuple):
@@ -38,9 +40,8 @@ class TrainState(NamedTuple):
 
     def with_items(self, items: dict[str, Weights]) -> "TrainState":
         *leaves, step = (items["optimiser"][name] for name in self.to_items()["optimiser"])
-        return TrainState(
-            step, items["weights"], jax.tree.unflatten(jax.tree.structure(self.optimiser), leaves)
-        )
+        optimiser = jax.tree.unflatten(jax.tree.structure(self.optimiser), leaves)
+        return TrainState(step, items["weights"], optimiser)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,10 @@ class Learner:
     scan_layers: bool = True
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        if self.remat:
+            self.blueprint.check_remat()
+
     def batch_shapes(self, batch_size: int) -> Batch:
         """Of a training batch, as the pipeline gives it."""
         shapes = {
@@ -77,13 +82,15 @@ class Learner:
 
     @functools.cached_property
     def shapes(self) -> TrainState:
-        step, optimiser = jax.eval_shape(self._start, self.freezing.split(self.blueprint.shapes)[0])
+        trainable, _ = self.freezing.split(self.blueprint.shapes)
+        step, optimiser = jax.eval_shape(self._start, trainable)
         return TrainState(step, self.blueprint.shapes, optimiser)
 
     @property
     def state_bytes(self) -> int:
         """What FSDP can split: the weights, the optimiser's state and the gradients."""
-        return sharding.num_bytes((self.shapes, self.freezing.split(self.shapes.weights)[0]))
+        gradients, _ = self.freezing.split(self.shapes.weights)
+        return sharding.num_bytes((self.shapes, gradients))
 
     def sharded_shapes(self, mesh: sharding.AnyMesh) -> TrainState:
         return jax.tree.map(
@@ -97,7 +104,8 @@ class Learner:
         placement = sharding.state_shardings(self.shapes, mesh)
         weights = self.blueprint.complete(pretrained or {}, self.seed, placement.weights)
         start = jax.jit(self._start, out_shardings=(placement.step, placement.optimiser))
-        step, optimiser = start(self.freezing.split(weights)[0])
+        trainable, _ = self.freezing.split(weights)
+        step, optimiser = start(trainable)
         return TrainState(step, weights, optimiser)
 
     def jit_step(self, mesh: sharding.AnyMesh) -> Any:
@@ -175,8 +183,10 @@ class Learner:
             carry: tuple[Weights, Weights], part: tuple[jax.Array, ...]
         ) -> tuple[tuple[Weights, Weights], Metrics]:
             total, others = carry
+            part_inputs, part_targets, part_key = part
+            part_inputs = jax.tree.map(constrain_batch, part_inputs)
             gradients, others, metrics = self._gradients(
-                trainable, others, jax.tree.map(constrain_batch, part[0]), *part[1:]
+                trainable, others, part_inputs, part_targets, part_key
             )
             return (optax.tree.add_scale(total, 1 / count, gradients), others), metrics
 

@@ -1,5 +1,6 @@
-"""Plain attention and the fused kernels. Each takes query, key and value [B, length, heads, d]."""
+"""Chooses an implementation of attention. Each takes query, key and value [B, length, heads, d]."""
 
+import functools
 from collections.abc import Callable
 from typing import Literal
 
@@ -7,24 +8,46 @@ import jax
 import jax.numpy as jnp
 
 from vidjax.hardware import cuda_capability
-from vidjax.layers.noise import NO_NOISE, Noise
-from vidjax.layers.products import matmul, precision_of
+from vidjax.layers.batch_axis import per_shard
+from vidjax.layers.kernels.blockwise_attention import blockwise
+from vidjax.layers.kernels.platforms import by_platform
 
 Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
-
-def plain(query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise = NO_NOISE) -> jax.Array:
-    """Forms every score at once. It takes any number of leading axes."""
-    query, key, value = (array.swapaxes(-2, -3) for array in (_scaled(query), key, value))
-    scores = jnp.matmul(query, key.mT, precision=precision_of(query, key), preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(scores).astype(value.dtype)
-    return matmul(noise.attention_dropout(weights), value).swapaxes(-2, -3)
+# Fused kernels work on tiles of 128 tokens; shorter sequences would be mostly padding.
+MIN_FUSED_LENGTH = 128
+# Up to here, a CPU keeps the scores for the gradient in less time than it takes to compute them again.
+MAX_PLAIN_CPU_LENGTH = 256
 
 
-def head_by_head(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+def attend_on_platform(query: jax.Array, key: jax.Array, value: jax.Array, *, plain: Kernel) -> jax.Array:
+    """Computes what `plain` does for [B, ..., length, heads, d], by platform, dtype, head size and length."""
+    lengths = (query.shape[-3], key.shape[-3])
+    if min(lengths) < MIN_FUSED_LENGTH:
+        return plain(query, key, value)
+
+    implementations: dict[str, Kernel] = {"cpu": plain if max(lengths) <= MAX_PLAIN_CPU_LENGTH else blockwise}
+    # The fused kernels multiply in 16 bits, and have one head size for keys and values.
+    is_16_bit = query.dtype in (jnp.bfloat16, jnp.float16) and query.dtype == key.dtype == value.dtype
+    if is_16_bit and query.shape[-1] == value.shape[-1]:
+        implementations["tpu"] = splash
+        if cudnn_takes(query.shape[-1]):
+            implementations["cuda"] = cudnn
+
+    def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        sequences = [array.reshape(-1, *array.shape[-3:]) for array in (query, key, value)]
+        default = functools.partial(head_by_head, plain=plain)
+        attended = by_platform(*sequences, default=default, **implementations)
+        return attended.reshape(*query.shape[:-1], value.shape[-1])
+
+    return per_shard(attend, query, key, value)
+
+
+def head_by_head(query: jax.Array, key: jax.Array, value: jax.Array, *, plain: Kernel) -> jax.Array:
     """For accelerators when no fused kernel applies. It holds one head's scores, and recomputes them."""
-    heads = [jnp.moveaxis(array, 2, 0)[..., None, :] for array in (query, key, value)]
-    return jnp.moveaxis(jax.lax.map(jax.checkpoint(lambda head: plain(*head)), heads)[..., 0, :], 0, 2)
+    heads = [jnp.moveaxis(array, 2, 0)[..., None, :] for array in (query, key, value)]  # [heads, B, N, 1, d]
+    attended = jax.lax.map(jax.checkpoint(lambda head: plain(*head)), heads)
+    return jnp.moveaxis(attended[..., 0, :], 0, 2)
 
 
 def cudnn_takes(head_size: int) -> bool:
@@ -66,13 +89,13 @@ def splash(query: jax.Array, key: jax.Array, value: jax.Array, *, interpret: boo
     """The TPU kernel. Sequences are padded to whole blocks, and the padded keys masked."""
     from jax.experimental.pallas.ops.tpu import splash_attention as tpu
 
-    _, num_queries, num_heads, _ = query.shape
+    _, num_queries, num_heads, head_size = query.shape
     num_keys = key.shape[1]
-    query_block, key_block = _splash_block(num_queries), _splash_block(num_keys)
-    query, key, value = (
-        jnp.pad(array.swapaxes(1, 2), ((0, 0), (0, 0), (0, -array.shape[1] % block), (0, 0)))
-        for array, block in ((_scaled(query), query_block), (key, key_block), (value, key_block))
-    )
+    query_block = _splash_block(num_queries)
+    key_block = _splash_block(num_keys)
+    query = _pad_to_blocks(query * head_size**-0.5, query_block)
+    key = _pad_to_blocks(key, key_block)
+    value = _pad_to_blocks(value, key_block)
     lengths = (query.shape[2], key.shape[2])
     kernel = tpu.make_splash_mha_single_device(
         tpu.MultiHeadMask([tpu.FullMask(lengths)] * num_heads),
@@ -94,11 +117,12 @@ def splash(query: jax.Array, key: jax.Array, value: jax.Array, *, interpret: boo
     return attended[:, :, :num_queries].swapaxes(1, 2)
 
 
+def _pad_to_blocks(array: jax.Array, block: int) -> jax.Array:
+    """From [B, length, heads, d] to [B, heads, padded length, d]."""
+    return jnp.pad(array.swapaxes(1, 2), ((0, 0), (0, 0), (0, -array.shape[1] % block), (0, 0)))
+
+
 def _splash_block(length: int) -> int:
     """The largest block that pads the sequence by under 15% more than the smallest block does."""
     least = length + -length % 128
     return next(block for block in (512, 256, 128) if length + -length % block < 1.15 * least)
-
-
-def _scaled(query: jax.Array) -> jax.Array:
-    return query * query.shape[-1] ** -0.5
