@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import av
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
-from av.video.frame import ImageType
+from av.video.frame import PictureType
 
 from vidjax.data.media import decoders, limits
 from vidjax.data.media.files import Unreadable
 from vidjax.data.media.frame_index import FrameIndex
 from vidjax.data.media.packets import PacketReader
 
-_STANDS_ALONE = (ImageType.I, ImageType.NONE)  # Codecs with one kind of frame do not name it.
+_STANDS_ALONE = (PictureType.I, PictureType.NONE)  # Codecs with one kind of frame do not name it.
 
 
 class _Fault(Exception):
