@@ -51,3 +51,15 @@ def test_a_run_resumes_as_it_would_have_unless_a_newer_field_is_set(tmp_path, co
     assert_close(losses(run), EXPECTED["losses_when_resumed"], 2e-3)
     command("report", run, "--output", tmp_path / "report.html")
     assert np.isfinite(vidjax.load(run).evaluate(STORED / "prepared").outputs).all()
+
+
+def test_a_run_that_started_from_a_model_resumes_with_the_flag_that_was_ignored(tmp_path, command):
+    """That version built the model's depth of 2, whatever the flag said."""
+    run = shutil.copytree(STORED / "run_from_model", tmp_path / "run")
+    arguments = ["train", *EXPECTED["flags"], "--config.init.source=model", "--config.backbone.depth=1"]
+    arguments += ["--config.num_steps=4", "--data", STORED / "prepared", "--workdir", run]
+    refusal = command(*arguments, "--config.backbone.gelu=erf", status=1).err
+    assert "backbone.gelu: its default -> 'erf'" in refusal
+    command(*arguments)
+    assert_close(losses(run), [(1, 1.44849), (2, 1.36439), (3, 1.31972), (4, 1.4405)], 2e-3)
+    command(*arguments)  # Its record is now this version's.

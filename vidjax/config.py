@@ -43,7 +43,8 @@ class BoundConfig(ConfigDict):
 
     def _remember(self, given: frozenset[str], chosen: frozenset[str]) -> None:
         # Ordinary assignment would make fields of them.
-        vars(self).update(_given=given, _chosen=chosen)
+        object.__setattr__(self, "_given", given)
+        object.__setattr__(self, "_chosen", chosen)
 
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, bind(value) if name != "factory" and is_part(value) else value)
@@ -73,7 +74,8 @@ def bind(factory: Callable[..., object], /, **overrides: object) -> ConfigDict:
     for name in overrides:
         if name not in known:
             raise UserError(f"{factory.__name__} has no setting {name!r}. {suggest(name, known)}")
-    values = {name: value for name, value in defaults(factory).items() if name in known} | overrides
+    values: dict[str, Any] = {name: value for name, value in defaults(factory).items() if name in known}
+    values |= overrides
     # A class stands for a part, such as a model's attention, whose own settings flags can then reach too.
     fields = {name: bind(value) if is_part(value) else value for name, value in values.items()}
     config = BoundConfig({"factory": factory, **fields}, type_safe=False)
