@@ -83,7 +83,7 @@ def test_each_round_of_the_perceiver_can_be_captured():
     model = build("perceiver")
     capture = nnx.capture(model, nnx.Intermediate, method_outputs=nnx.Intermediate)
     features, captured = capture(CLIPS)
-    first, second = captured["cross_attends"][0]["__call__"].get_value()
+    first, second = captured["cross_attends"][0]["mlp"]["__call__"].get_value()
     assert first.shape == second.shape == (2, 3, 8)
     assert not np.allclose(first, second)
     np.testing.assert_allclose(features, model(CLIPS), atol=1e-5)
