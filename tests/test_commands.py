@@ -161,6 +161,7 @@ def test_the_best_checkpoint_outlives_later_ones(run_copy, videos):
                 f"--config.init.source={VIT}",
                 "--config.backbone.mlp_width=24",
                 "--config.backbone.size=B",
+                "--config.backbone.num_heads=4",
             ],
             "has depth=2, but the model asks for 12",
         ),

@@ -62,10 +62,10 @@ def test_the_papers_recipes():
         "augment.mixup_alpha",
     )
     recipes = {
-        "kinetics400": (0.1, 30, 2, 224, None, 0, 0),
-        "kinetics400:factorised_encoder": (0.05, 30, 2, 224, None, 0, 0),
+        "kinetics400": (0.1, 30, 2, 224, 4, 0, 0),
+        "kinetics400:factorised_encoder": (0.05, 30, 2, 224, 4, 0, 0),
         "kinetics600": (0.05, 30, 2, 224, 24, 0, 0),
-        "moments_in_time": (0.25, 10, 2, 224, None, 0, 0),
+        "moments_in_time": (0.25, 10, 2, 224, 4, 0, 0),
         "epic_kitchens": (0.5, 50, 1, 224, 4, 0.2, 0.1),
         "something_something_v2": (0.4, 35, 1, 256, 4, 0.3, 0.3),
     }
