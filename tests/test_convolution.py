@@ -68,8 +68,9 @@ def test_the_accelerators_strided_pointwise_convolution_keeps_every_other_positi
 
 @pytest.mark.parametrize("size", [(3, 1, 1), (1, 3, 3)])
 @pytest.mark.parametrize("lengths", [(4, 8, 8), (5, 7, 9), (1, 17, 16), (260, 1, 1)])
-def test_wide_layers_on_even_odd_and_single_lengths(size, lengths):
+def test_winograd_on_even_odd_and_single_lengths(size, lengths):
     clips, kernel = normal(2, *lengths, 64), normal(*size, 64, 72) / 16
+    assert convolution.suits_winograd(clips, kernel, (1, 1, 1))
     assert_same_with_gradients(
         conv3d,
         lambda clips, kernel: jax.lax.conv_general_dilated(
@@ -78,6 +79,12 @@ def test_wide_layers_on_even_odd_and_single_lengths(size, lengths):
         clips,
         kernel,
     )
+
+
+def test_winograd_has_forward_mode():
+    clips, kernel = normal(1, 4, 8, 8, 64), normal(3, 1, 1, 64, 64) / 16
+    outputs, tangent = jax.jit(lambda *arrays: jax.jvp(conv3d, arrays, arrays))(clips, kernel)
+    chex.assert_trees_all_close(tangent, 2 * outputs, atol=1e-4)  # It is linear in each argument.
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 8, 9, 3)])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from vidjax.layers.batch_axis import per_shard
 from vidjax.layers.kernels.grouping import largest_divisor
+from vidjax.layers.kernels.winograd import suits_winograd, winograd
 from vidjax.layers.matmuls import matmul
 
 Triple = tuple[int, int, int]  # (time, height, width)
@@ -22,6 +23,8 @@ def conv3d_as_matmuls(clips: jax.Array, kernel: jax.Array, strides: Triple, marg
 
     Not for GPUs: XLA overlooks the strides of a slice that it fuses into a Triton matmul, and aborts.
     """
+    if suits_winograd(clips, kernel, strides):
+        return per_shard(winograd, clips, shared=(kernel,))
     if kernel.shape[1:3] == (1, 1):
         # Along time alone, a matmul for each step of the kernel is faster than gathering patches.
         padded = jnp.pad(clips, [(0, 0), *margins, (0, 0)])
