@@ -98,9 +98,6 @@ class R3D(nnx.Module):
         zero_init_residual: starts each block equal to its shortcut. The official code does not.
     """
 
-    size_arguments = ("depth", "blocks")
-    head_std = 0.01
-
     def __init__(
         self,
         *,

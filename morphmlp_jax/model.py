@@ -58,9 +58,6 @@ class MorphMLP(StochasticModule):
         stochastic_depth: the drop rate of the last block. It rises linearly from 0 at the first.
     """
 
-    size_arguments = ("size", "widths")
-    head_std = 0.02
-
     def __init__(
         self,
         *,

@@ -9,7 +9,7 @@ from flax import nnx
 
 import cvrl_jax
 from cvrl_jax import R3D, Contrastive, info_nce
-from cvrl_jax.layouts import official_block
+from cvrl_jax.converting.layouts import official_block
 from cvrl_jax.loss import contrast_metrics
 from cvrl_jax.model import Bottleneck
 from tests.support import REFERENCE, assert_close

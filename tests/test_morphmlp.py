@@ -12,8 +12,9 @@ from flax import nnx
 
 import morphmlp_jax
 import vidjax
-from morphmlp_jax import MorphMLP, official_layout
+from morphmlp_jax import MorphMLP
 from morphmlp_jax.block import Block
+from morphmlp_jax.converting import official_layout
 from morphmlp_jax.morph_fc import SpatialMorphFC, TemporalMorphFC
 from tests.support import REFERENCE, assert_close
 from vidjax import UserError

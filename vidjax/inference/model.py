@@ -24,6 +24,7 @@ from vidjax.inference.live_module import LiveModule
 from vidjax.inference.provenance import provenance
 from vidjax.inference.stablehlo import export_stablehlo
 from vidjax.inference.video_frames import Frame, stills_and_frames
+from vidjax.model.backbone import ExportsToTransformers
 from vidjax.model.blueprint import Weights
 from vidjax.model.calls import parameters
 from vidjax.model.description import Description
@@ -222,7 +223,7 @@ class Model:
             export_stablehlo(path, self.description, weights)
             return
         backbone = self.module.backbone
-        if not hasattr(backbone, "write_transformers"):
+        if not isinstance(backbone, ExportsToTransformers):
             raise UserError(
                 f"Only ViViT's Model 1 exports to transformers, not a {type(backbone).__name__}. Use "
                 "--format stablehlo."

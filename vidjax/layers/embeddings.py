@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.errors import UserError
-from vidjax.layers.products import matmul
+from vidjax.layers.matmuls import matmul
 
 
 def as_clips(inputs: jax.Array, built_for: tuple[int, ...], model: str) -> jax.Array:

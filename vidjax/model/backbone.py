@@ -10,7 +10,6 @@ from vidjax.tasks.backbones import (
     HasComputeDtype,
     HasFeatureMaps,
     HasHeadInit,
-    HasSizeArguments,
     HasUnpooledFeatures,
     SupportsRemat,
 )
@@ -22,7 +21,6 @@ __all__ = [
     "HasComputeDtype",
     "HasFeatureMaps",
     "HasHeadInit",
-    "HasSizeArguments",
     "HasUnpooledFeatures",
     "SupportsRemat",
 ]

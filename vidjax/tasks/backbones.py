@@ -65,15 +65,6 @@ class HasHeadInit(Protocol):
 
 
 @runtime_checkable
-class HasSizeArguments(Protocol):
-    """A backbone class whose size can come from a checkpoint. Ask the class, not an instance."""
-
-    @property
-    def size_arguments(self) -> Sequence[str]:
-        """The constructor arguments that set its size."""
-
-
-@runtime_checkable
 class ExportsToTransformers(Protocol):
     """Lets `vidjax export --format transformers` write the model."""
 

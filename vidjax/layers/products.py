@@ -1,5 +1,0 @@
-"""Moved to `vidjax.layers.matmuls`."""
-
-from vidjax.layers.matmuls import matmul
-
-__all__ = ["matmul"]
