@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -26,7 +26,7 @@ class Prediction:
 class Task(abc.ABC):
     """A subclass takes `class_names`, and its own settings, as keyword arguments."""
 
-    # The best checkpoint is the one with the highest value of this metric.
+    # The metric that chooses the best checkpoint, through `score`.
     main_metric: str
     # What each column of a target stands for. A flip exchanges the columns of mirrored names.
     output_names: Sequence[str]
@@ -88,6 +88,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """Scores a whole split, from merged outputs [N, K] and targets [N, K]."""
+
+    def score(self, metrics: Mapping[str, float]) -> float:
+        """How good a split's metrics are, where higher is better. The best checkpoint has the highest."""
+        return metrics[self.main_metric]
 
     def with_references(self, outputs: np.ndarray, targets: np.ndarray) -> "Task":
         """The task that scores a split, given the merged outputs and targets of some training examples."""
