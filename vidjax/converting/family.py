@@ -62,6 +62,10 @@ class Family:
     def infer(self, source: Source, wanted: Call) -> None:
         """Adds to `source.settings` what the tensors show only together with the config, such as a grid."""
 
+    def fit_input_shape(self, source: Source, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """A config's input shape, with the nearest crop that the checkpoint's weights can take."""
+        return shape
+
     def resize(self, source: Source, backbone: Call, shapes: Weights, *, for_training: bool) -> None:
         """Brings `source.weights` to the `shapes` of the backbone, where that has a meaning."""
 

@@ -72,6 +72,10 @@ def fit(
         source = read_foreign(name, family, checkpoint)
 
     family.infer(source, wanted)
+    shape = wanted.arguments.get("input_shape")
+    if shape is not None and not wanted.is_chosen("input_shape"):
+        # It follows from a config's inputs, which `Pretrained.describe` brings into line.
+        wanted = wanted.with_arguments(input_shape=family.fit_input_shape(source, shape))
     reconciled = reconcile(source, wanted, family, for_training=for_training)
     backbone = reconciled.backbone
     if backbone.factory is not asked_class:

@@ -7,6 +7,7 @@ from typing import Any
 
 from flax import nnx
 
+from vidjax.converting.inputs import with_crop, with_frame_spacing, with_pixel_range
 from vidjax.converting.source import Source
 from vidjax.data.splits.history import NO_HISTORY
 from vidjax.errors import UserError, listing
@@ -68,16 +69,10 @@ class Pretrained:
         return dataclasses.replace(self, source=source, weights=kept)
 
     def describe(self, inputs: Call, task: Call | None, class_names: tuple[str, ...]) -> Description:
-        """The model that these weights go into, with the source's pixel range unless `inputs` has its own."""
-        for name, value in (("mean", self.source.mean), ("std", self.source.std)):
-            if name not in parameters(inputs.factory):
-                continue
-            if inputs.arguments.get(name) is None:
-                inputs = inputs.with_arguments(**{name: value})
-            elif inputs.arguments[name] != value:
-                logger.info(
-                    f"inputs.{name} is {inputs.arguments[name]}, where {self.source.name} had {value}."
-                )
+        """The model that these weights go into. What the user did not set in `inputs` suits the source."""
+        inputs = with_pixel_range(inputs, self.source)
+        inputs = with_frame_spacing(inputs, self.source)
+        inputs = with_crop(inputs, self.source, self.backbone.arguments.get("input_shape"))
         if task and self.pre_logits_width:
             task = task.with_arguments(pre_logits_width=self.pre_logits_width)
         arguments = {name: value for name, value in self.backbone.arguments.items() if name != "input_shape"}
@@ -117,6 +112,8 @@ class Pretrained:
         module.class_names = source.class_names
         module.mean = source.mean
         module.std = source.std
+        module.stride = source.stride
+        module.fps = source.fps
         return module
 
     def account_for(self, blueprint: Blueprint) -> None:

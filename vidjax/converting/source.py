@@ -23,6 +23,7 @@ class Source:
         dropped: the reason for each tensor that is not used.
         new: the reason for each part of the backbone that starts fresh, by the prefix of its weights.
         assumed: what it does not say, and was taken by convention.
+        stride: with `fps`, the spacing of the frames that it was trained on: `stride / fps` seconds.
         task: what the head was trained for, if the checkpoint says.
         description: that of one of our own runs or saved models.
     """
@@ -39,6 +40,8 @@ class Source:
     class_names: tuple[str, ...] | None = None
     mean: Rgb = (0.5, 0.5, 0.5)
     std: Rgb = (0.5, 0.5, 0.5)
+    stride: int | None = None
+    fps: float | None = None
     task: Call | None = None
     description: Description | None = None
 

@@ -14,6 +14,7 @@ from vidjax.converting.source import Source
 from vidjax.errors import UserError, check_choice
 from vidjax.model.blueprint import Weights
 from vidjax.model.calls import Call
+from vivit_jax.converting import video_layouts
 from vivit_jax.converting.flax_layouts import FLAX
 from vivit_jax.converting.settings import infer_settings
 from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER, check_plain
@@ -35,7 +36,7 @@ class ViViTFamily(Family, backbone=ViViT):
     embedding_init: EmbeddingInit = "central_frame"
     temporal_attention_init: TemporalAttentionInit = "zero_output"
 
-    layouts = (FLAX, TORCH)
+    layouts = (*video_layouts.LAYOUTS, FLAX, TORCH)
     shorthands: ClassVar = {
         "size": {size: {name: vars(shape)[name] for name in _TENSOR_SIZES} for size, shape in SIZES.items()}
     }
@@ -53,6 +54,16 @@ class ViViTFamily(Family, backbone=ViViT):
 
     def infer(self, source: Source, wanted: Call) -> None:
         infer_settings(source, wanted, self.source_shape)
+
+    def fit_input_shape(self, source: Source, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The nearest height and width that hold whole patches."""
+        if KERNEL not in source.weights:
+            return shape
+        num_frames, height, width, channels = shape
+        _, patch_height, patch_width, _, _ = source.weights[KERNEL].shape
+        rows = max(1, round(height / patch_height))
+        columns = max(1, round(width / patch_width))
+        return (num_frames, rows * patch_height, columns * patch_width, channels)
 
     def resize(self, source: Source, backbone: Call, shapes: Weights, *, for_training: bool) -> None:
         weights = source.weights

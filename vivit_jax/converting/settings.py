@@ -29,13 +29,14 @@ def infer_settings(source: Source, request: Call, source_shape: tuple[int, ...] 
             if len(wanted[name]) != length or min(wanted[name]) < 1:
                 raise UserError(f"{name} must be {length} positive numbers, not {wanted[name]}.")
 
-    if KERNEL in source.weights and _POSITIONS in source.weights:  # A user's part may have neither.
-        _place_on_grid(source, wanted, source_shape)
+    if KERNEL in source.weights:  # A user's subclass may embed in another way.
+        if _POSITIONS in source.weights:
+            _place_on_grid(source, wanted, source_shape)
         _infer_tokens(source, wanted, is_tubelet_chosen=request.is_chosen("tubelet_size"))
     if not source.is_image:
         _infer_video_structure(source, wanted, is_variant_chosen=request.is_chosen("variant"))
     elif _CLASS_TOKEN not in source.weights and "pooling" not in wanted:
-        source.settings["pooling"] = "mean"
+        source.settings.setdefault("pooling", "mean")
 
 
 def _complete_own(source: Source) -> None:
@@ -55,7 +56,11 @@ def _infer_tokens(source: Source, wanted: Mapping[str, Any], *, is_tubelet_chose
     """The embedding, the tubelet size and the clip shape."""
     stated = source.settings
     t, h, w, channels, _ = source.weights[KERNEL].shape
-    times, rows, columns, _ = source.weights[_POSITIONS].shape
+    times: int | None = None
+    rows = PAPER_INPUT_SHAPE[1] // h
+    columns = PAPER_INPUT_SHAPE[2] // w
+    if _POSITIONS in source.weights:
+        times, rows, columns, _ = source.weights[_POSITIONS].shape
     if f"{TEMPORAL_ENCODER}/positions" in source.weights:
         times = len(source.weights[f"{TEMPORAL_ENCODER}/positions"])
     elif source.is_image or stated.get("variant") == "factorised_encoder":

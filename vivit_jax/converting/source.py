@@ -1,8 +1,9 @@
 """The names of ViViT's weights, and what all of its layouts share.
 
 A layout's reader returns the embedding kernel as (t, h, w, C, D), with t = 1 for an image model. A position
-table is [time, row, column, D] where the file gives its grid, and else [N, D]. `Source.is_image` is None
-where the tensors alone cannot tell a ViT from a ViViT that samples frames.
+table is [time, row, column, D] where the file gives its grid, and else [N, D]. A model with no table states
+its `positions` part and its `input_shape`. `Source.is_image` is None where the tensors alone cannot tell a
+ViT from a ViViT that samples frames.
 """
 
 import math
@@ -48,23 +49,25 @@ def check_plain(ledger: Ledger) -> None:
 def encoder_weights(
     prefix: str,
     class_token: np.ndarray | None,
-    table: np.ndarray,
+    table: np.ndarray | None,
     blocks: Sequence[Weights],
     norm: Weights,
     *,
     has_class_row: bool = True,
 ) -> Weights:
-    """Names one encoder's tensors. `table` is [1, N, D], with the class token's row first."""
-    table = table.reshape(-1, table.shape[-1])
-    weights = under("blocks", stack_blocks(blocks))
+    """Names one encoder's tensors. `table` is [1, N, D], with the class token's row first, if there is one."""
+    weights = under("blocks", stack_blocks(blocks)) | under("norm", norm)
     if class_token is not None:
         weights["class_token"] = class_token.reshape(-1)
-        if has_class_row:
+    if table is not None:
+        table = table.reshape(-1, table.shape[-1])
+        if class_token is not None and has_class_row:
             weights["class_position"] = table[0]
             table = table[1:]
-        else:
+        elif class_token is not None:
             weights["class_position"] = np.zeros_like(table[0])
-    return under(prefix, {"positions": table, **weights, **under("norm", norm)})
+        weights["positions"] = table
+    return under(prefix, weights)
 
 
 def sizes_of(weights: Weights) -> dict[str, int]:
