@@ -110,7 +110,7 @@ def test_each_window_is_scored_as_that_part_alone(trained, videos, tmp_path, com
         [list(row["top"].values()) for row in rows], [list(result.scores.values()) for result in alone], 2e-3
     )
     assert (
-        "at least one frame"
+        "must each last at least"
         in command("predict", trained, tmp_path / "long.mp4", "--window", 0, status=1).err
     )
 

@@ -13,7 +13,7 @@ from vidjax.data.examples import Example
 from vidjax.data.inputs.base import Inputs
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
-from vidjax.evaluation.forward import jit_forward
+from vidjax.evaluation.forward import Features, jit_forward
 from vidjax.model.blueprint import Weights
 from vidjax.model.description import Description
 from vidjax.parallel import sharding
@@ -29,7 +29,7 @@ class Scorer:
     """Views flow through batches of one fixed size, so it compiles once, and device memory is constant.
 
     Args:
-        features: gives the backbone's pooled features instead of the task's outputs.
+        features: gives these instead of the task's outputs.
         batch_size: views in a global batch, rounded up to a multiple of the device count.
         memory_advice: what to say if a device runs out of memory, in place of advice on `--batch-size`.
     """
@@ -41,14 +41,14 @@ class Scorer:
         dtype: jax.typing.DTypeLike,
         *,
         workers: Workers,
-        features: bool = False,
+        features: Features | None = None,
         batch_size: int | None = None,
         memory_advice: str | None = None,
     ):
         self._inputs = description.inputs
         self._mesh = mesh
         self._workers = workers
-        self._gives_features = features
+        self._gives_features = features is not None
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
         self._forward = jit_forward(description, mesh, dtype, features)

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from vidjax.data import Example, Inputs, VideoClips, sampling
+from vidjax.data import Example, Inputs, VideoClips, Waveforms, sampling
 from vidjax.data.kinds import SUFFIXES, Kind, suffix_of
 from vidjax.data.names import natural_order
 from vidjax.data.sources import find_files
@@ -19,6 +19,7 @@ from vidjax.storage import BucketPath, Path, PathLike, as_path, path_text
 
 Files = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]
 
+_SHORTEST_AUDIO_WINDOW = 0.01
 # The axes of one example. An array with more is a batch of them.
 _NUM_AXES: dict[Kind, int] = {"video": 4, "image": 3, "masked_image": 3, "audio": 1, "points": 2}
 
@@ -46,13 +47,13 @@ def windows_of(
     examples: list[Example], inputs: Inputs, window: float | None, step: float | None
 ) -> Iterator[list[Example] | MediaError]:
     """For each example, its windows. They start `step` seconds apart, or end to end."""
-    if not isinstance(inputs, VideoClips):
-        raise UserError(f"Only a video model labels by windows, and this one takes {inputs.kind}.")
+    if not isinstance(inputs, VideoClips | Waveforms):
+        raise UserError(f"Only a video or audio model works by windows, and this one takes {inputs.kind}.")
     if step is None:
         step = window
-    shortest = 1 / inputs.fps
+    shortest = 1 / inputs.fps if isinstance(inputs, VideoClips) else _SHORTEST_AUDIO_WINDOW
     if not (window and step and all(shortest <= seconds < math.inf for seconds in (window, step))):
-        raise UserError(f"A window and its step must each last at least one frame, {shortest:g} seconds.")
+        raise UserError(f"A window and its step must each last at least {shortest:g} seconds.")
     for example in examples:
         try:
             spans = sampling.windows(inputs.duration(example), window, step)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from vidjax.checkpoints.saved_model import check_free, read_model, save_model
+from vidjax.data import VideoClips
 from vidjax.data.examples import Example
 from vidjax.data.sources import open_dataset
 from vidjax.data.sources.location import DataLike
@@ -18,6 +19,7 @@ from vidjax.errors import MediaError, UserError, check_choice
 from vidjax.evaluation.results import Evaluation, evaluate
 from vidjax.evaluation.scoring import Scorer
 from vidjax.hardware import Precision, compute_dtype
+from vidjax.inference.features import Embedding, FeatureChoice, Level
 from vidjax.inference.files import Files, examples_of, windows_of
 from vidjax.inference.focus import FocusPainter
 from vidjax.inference.live_module import LiveModule
@@ -78,7 +80,7 @@ class Model:
         self._make_scorer = functools.partial(
             Scorer, mesh=mesh, dtype=compute_dtype(precision), batch_size=batch_size, workers=Workers()
         )
-        self._scorers: dict[bool, tuple[Description, Scorer]] = {}
+        self._scorers: dict[FeatureChoice | None, tuple[Description, Scorer]] = {}
         self._painter: tuple[Description, FocusPainter] | None = None
 
     @property
@@ -154,15 +156,57 @@ class Model:
         caption = f"{prediction.prediction} ({prediction.score:.0%})  {example.file_name}"
         return self._focus_painter()(self._live.weights, view, column, caption)
 
-    def embed(self, files: Files) -> np.ndarray:
-        """Pooled features [files, width], averaged over the views. Raises `MediaError` at a broken file."""
-        return np.stack([_unless_broken(features) for _, features in self.embed_each(files)])
+    def embed(
+        self,
+        files: Files,
+        *,
+        window: float | None = None,
+        step: float | None = None,
+        level: Level = "pooled",
+        layer: int | None = None,
+    ) -> np.ndarray:
+        """Features [files or windows, ...]. Raises `MediaError` at a broken file.
 
-    def embed_each(self, files: Files) -> Iterator[tuple[str, np.ndarray | MediaError]]:
+        Args:
+            window: with `step`, as in `predict`.
+            level: "pooled" is [width], averaged over the views. "frames" is [time, width] and "tokens" is
+                [time, row, column, width], of the one view at the centre.
+            layer: after this many blocks, or stages. Pooled features are then the mean of the tokens.
+        """
+        results = self.embed_each(files, window=window, step=step, level=level, layer=layer)
+        return np.stack([_unless_broken(result).features for result in results])
+
+    def embed_each(
+        self,
+        files: Files,
+        *,
+        window: float | None = None,
+        step: float | None = None,
+        level: Level = "pooled",
+        layer: int | None = None,
+    ) -> Iterator[Embedding | MediaError]:
+        """Yields features with their paths and times, and the error in the place of a broken file's."""
         self._live.refresh()
-        scorer = self._scorer(self.description, features=True)
-        for example, features in self._score(scorer, self._examples(files)):
-            yield example.path, features if isinstance(features, MediaError) else features.mean(axis=0)
+        description = self.description
+        if level != "pooled":  # Views from other times and places could not be averaged.
+            fields = parameters(description.inputs_call.factory)
+            description = self._with_views(**{name: 1 for name in _VIEW_FIELDS if name in fields})
+        scorer = self._scorer(description, FeatureChoice(level, layer))
+        inputs = description.inputs
+        examples = self._examples(files)
+        has_windows = window is not None or step is not None
+        for group in windows_of(examples, inputs, window, step) if has_windows else [examples]:
+            if isinstance(group, MediaError):
+                yield group
+                continue
+            for example, views in self._score(scorer, group):
+                if isinstance(views, MediaError):
+                    yield views
+                elif level == "pooled":
+                    yield Embedding(example.path, views.mean(axis=0), example.start, example.end)
+                else:
+                    times = inputs.frame_times(example)[0] if isinstance(inputs, VideoClips) else None
+                    yield Embedding(example.path, views[len(views) // 2], example.start, example.end, times)
 
     def evaluate(
         self,
@@ -266,10 +310,10 @@ class Model:
                 result = dataclasses.replace(result, start=frame.start, end=frame.end)
             yield result
 
-    def _scorer(self, description: Description, *, features: bool = False) -> Scorer:
+    def _scorer(self, description: Description, features: FeatureChoice | None = None) -> Scorer:
         """The last of each kind is kept, with what it has compiled."""
-        if features not in self._scorers or self._scorers[features][0] is not description:
-            if not features:
+        if features not in self._scorers or self._scorers[features][0] != description:
+            if features is None:
                 self._live.check_outputs()
             self._scorers[features] = (description, self._make_scorer(description, features=features))
         return self._scorers[features][1]

@@ -95,6 +95,13 @@ class BlockStack(StochasticModule):
         )
         nnx.update(self.stacked, updated)
 
+    def keep_first(self, count: int) -> None:
+        """Drops the later blocks, in place."""
+        graph, weights = nnx.split(self.stacked)
+        self.stacked = nnx.merge(graph, _take(weights, slice(count)))
+        self.depth = count
+        self.drop_rates = self.drop_rates[:count]
+
     def unstacked(self) -> list[Any]:
         """A copy of each block, as a module of its own."""
         return list(self)

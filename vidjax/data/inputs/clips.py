@@ -103,18 +103,27 @@ class VideoClips(Pixels):
     def views(self, example: Example) -> np.ndarray:
         with self._open(example) as video:
             begin, length = self._extent(example, video)
-            starts = sampling.spread_starts(length, self.num_frames, self.stride, self.num_clips)
-            if self.frame_sampling == "segments":
-                shown = self._shown_frames(example, video)
-                indices = shown[sampling.spread_in_segments(len(shown), self.num_frames, self.num_clips)]
-            else:
-                indices = self._frame_indices(video, begin, starts, length)
+            starts, indices = self._spread_clips(example, video)
             crops = self._read_crops(video, indices)
         views = [
             self._finish(example, clip_crops, begin, start, length)
             for clip_crops, start in zip(crops, starts, strict=True)
         ]
         return np.concatenate(views)
+
+    def frame_times(self, example: Example) -> np.ndarray:
+        """The second [clips, T] in its recording of each frame that `views` shows."""
+        with self._open(example) as video:
+            return video.timestamps[self._spread_clips(example, video)[1]]
+
+    def _spread_clips(self, example: Example, video: Footage) -> tuple[np.ndarray, np.ndarray]:
+        """The tick at which each evaluation clip starts, and its frames' indices [clips, T]."""
+        begin, length = self._extent(example, video)
+        starts = sampling.spread_starts(length, self.num_frames, self.stride, self.num_clips)
+        if self.frame_sampling == "segments":
+            shown = self._shown_frames(example, video)
+            return starts, shown[sampling.spread_in_segments(len(shown), self.num_frames, self.num_clips)]
+        return starts, self._frame_indices(video, begin, starts, length)
 
     def _read_crops(self, video: Footage, indices: np.ndarray) -> list[np.ndarray]:
         """For each clip of `indices` [clips, T], its crops [crops, T, H, W, 3].

@@ -64,6 +64,11 @@ class Waveforms(Inputs):
         windows = {start: segment.read(start, size) for start in set(starts)}
         return np.stack([windows[start] for start in starts])[..., None]
 
+    def duration(self, example: Example) -> float:
+        """Of the whole recording, in seconds."""
+        whole = Example(example.path, storage=example.storage)
+        return _Segment(whole, self.sample_rate).length / self.sample_rate
+
     def draw(self, values: np.ndarray) -> np.ndarray:
         return draw_waveform(values[:, 0], 96, 768)[None]
 
