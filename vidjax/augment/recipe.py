@@ -104,6 +104,14 @@ class Augment:
         choice = jax.random.randint(choice_key, (), 0, len(mixers))
         return jax.lax.switch(choice, mixers, inputs, targets)
 
+    def check_numeric_targets(self) -> None:
+        """For regression, where no column's name can say what a mirror image does to its number."""
+        if self._flips_change_classes:
+            raise UserError(
+                "augment.flip_swaps exchanges classes, and would make these numeric columns wrong. Set "
+                "augment.flip=False, or augment.flip_swaps=() if a mirror image has the same numbers."
+            )
+
     def _augment_pixels(
         self, key: jax.Array, pixels: jax.Array, targets: jax.Array
     ) -> tuple[jax.Array, jax.Array]:

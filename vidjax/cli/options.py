@@ -19,7 +19,8 @@ _OVERRIDE = "--config."
 
 def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Takes `--config.a.b=value` and `--config.a.b value` out of the arguments."""
-    rest, overrides = [], {}
+    rest = []
+    overrides = {}
     remaining = iter(argv)
     for argument in remaining:
         if not argument.startswith(_OVERRIDE):
@@ -70,7 +71,15 @@ def add_data(
         "--data-classes", metavar="FILE", help="names for numeric labels: a list, a table, JSON or YAML"
     )
     group.add_argument(
-        "--data-label-column", metavar="NAME", help="the column or feature that holds the label"
+        "--data-label-column",
+        metavar="NAME",
+        help="the column or feature that holds the label, or several numeric columns, as in speed,angle",
+    )
+    group.add_argument(
+        "--data-numeric",
+        action="store_true",
+        default=None,
+        help="labels are numbers, not classes; a Regression task implies it",
     )
     group.add_argument("--data-label-offset", metavar="N", type=int, help="subtracted from numeric labels")
     group.add_argument(

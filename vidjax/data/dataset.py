@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from vidjax.data.kinds import Kind
 from vidjax.data.masks import Masked
 from vidjax.data.names import UNSPLIT, digest, split_name
 from vidjax.data.recordings import identities_of, is_known
-from vidjax.data.splits.assigning import deal_folds, hold_out
+from vidjax.data.splits.assigning import deal_folds, hold_out, value_ranges
 from vidjax.data.splits.grouping import Groups, group_examples
 from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.data.storage import FrameFolder
@@ -28,6 +28,7 @@ class Dataset:
     """Data with no split of its own has the single split `UNSPLIT`.
 
     Attributes:
+        class_names: the classes, or the names of the numeric columns if it `has_values`.
         missing: the training files that were left out because their absence is normal, as in Kinetics.
         has_own_folds: whether the source has already chosen among official folds, as UCF101's does.
         loses_files: whether missing files are normal, as in datasets of YouTube videos.
@@ -42,6 +43,11 @@ class Dataset:
     has_own_folds: bool = False
     loses_files: bool = False
     kind: Kind | None = None
+
+    @functools.cached_property
+    def has_values(self) -> bool:
+        """Whether its labels are numbers. In each split, all examples are labelled or none is."""
+        return any(examples[0].values for examples in self.splits.values() if examples)
 
     @property
     def has_validation(self) -> bool:
@@ -60,6 +66,10 @@ class Dataset:
         """With none held out."""
         return self._split(UNSPLIT if UNSPLIT in self.splits else "train")
 
+    def map_examples(self, change: Callable[[Example], Example]) -> "Dataset":
+        splits = {split: list(map(change, examples)) for split, examples in self.splits.items()}
+        return dataclasses.replace(self, splits=splits)
+
     def identities(self, examples: Sequence[Example]) -> list[str]:
         """Of some of its examples' recordings. Each is looked up once."""
         known = self._identities
@@ -74,7 +84,7 @@ class Dataset:
         mask_identities = dict(zip(masks, identities_of(list(map(Example, masks))), strict=True))
         keys = []
         for example, identity in zip(examples, self.identities(examples), strict=True):
-            text = f"{identity}:{example.start}:{example.end}:{example.labels}"
+            text = f"{identity}:{example.start}:{example.end}:{example.label_key}"
             if isinstance(example.storage, Masked):
                 text += mask_identities[example.storage.mask_path]
             if isinstance(example.storage, FrameFolder):
@@ -128,7 +138,11 @@ class Dataset:
         if split == "val" and self.validation_split == "test":
             logger.info(f"{self.location} has no val split: using test.")
             split = "test"
-        derivable = ("train", "val") if history.with_labels else ("val",) if UNSPLIT in self.splits else ()
+        derivable: tuple[str, ...] = ()
+        if history.with_labels:
+            derivable = ("train", "val")
+        elif UNSPLIT in self.splits:
+            derivable = ("val",)
         chosen: Sequence[Example]
         if not self.has_validation and split in derivable:
             chosen = self._derived_split(split, history)
@@ -169,7 +183,10 @@ class Dataset:
         by_class = defaultdict(list)
         for identity in sorted(class_of):
             by_class[class_of[identity]].append(identity)
-        kept = {one for each in by_class.values() for one in each[: max(1, round(fraction * len(each)))]}
+        kept: set[str] = set()
+        for members in by_class.values():
+            count = max(1, round(fraction * len(members)))
+            kept.update(members[:count])
         return [example for example, identity in zip(examples, identities, strict=True) if identity in kept]
 
     def count_seen(self, examples: Sequence[Example], history: History) -> dict[str, int]:
@@ -200,9 +217,12 @@ class Dataset:
         ]
 
     def groups(self, examples: Sequence[Example], *, scenes: bool = True) -> Groups:
-        return group_examples(
-            examples, self.identities(examples), by_sound=self.kind == "audio", scenes=scenes
-        )
+        identities = self.identities(examples)
+        groups = group_examples(examples, identities, by_sound=self.kind == "audio", scenes=scenes)
+        if not all(example.values for example in examples):
+            return groups
+        values = np.array([[number for _, number in example.values] for example in examples])
+        return dataclasses.replace(groups, classes=value_ranges(groups.numbers, values))
 
     @functools.cached_property
     def _identities(self) -> dict[int, tuple[str, Example]]:

@@ -1,11 +1,24 @@
-"""One thing to train on or to score: a recording or a segment of it, with labels as names."""
+"""One thing to train on or to score: a recording or a segment of it, with class names or numbers as labels."""
 
 import dataclasses
+from collections.abc import Iterable
 
 from vidjax.data.storage import Storage
 from vidjax.errors import MediaError, UserError, listing
 
 MEDIA_FILE = Storage()
+
+# Numeric labels: the name and the number of each column.
+Values = tuple[tuple[str, float], ...]
+
+
+def unnamed_columns(count: int) -> tuple[str, ...]:
+    """What numeric columns are called when the data gives them no names."""
+    return ("label",) if count == 1 else tuple(f"label_{index}" for index in range(count))
+
+
+def describe_values(values: Iterable[tuple[str, float]]) -> str:
+    return ", ".join(f"{name}={number:.7g}" for name, number in values)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -13,6 +26,7 @@ class Example:
     """`start` and `end` are seconds from the first frame, for a segment of a longer recording.
 
     The examples of one `group`, such as a subject or a camera, stay on one side of a split.
+    For regression an example has `values`, and no `labels`.
     """
 
     path: str
@@ -21,6 +35,7 @@ class Example:
     end: float | None = None
     storage: Storage = MEDIA_FILE
     group: str | None = None
+    values: Values = ()
 
     @property
     def is_segment(self) -> bool:
@@ -28,7 +43,12 @@ class Example:
 
     @property
     def is_labelled(self) -> bool:
-        return bool(self.labels) or self.storage.has_mask
+        return bool(self.labels or self.values) or self.storage.has_mask
+
+    @property
+    def label_key(self) -> str:
+        """Equal for examples that are labelled alike. Runs store digests of it, so its form must stay."""
+        return str(self.values or self.labels)
 
     @property
     def file_name(self) -> str:
@@ -57,6 +77,11 @@ class Example:
         return start, end - start
 
     def only_label(self) -> str:
+        if self.values:
+            raise UserError(
+                f"{self.path} is labelled with numbers ({describe_values(self.values)}), not with a class. "
+                "Those need the task Regression, as in `vivit/finetune:regression`."
+            )
         if len(self.labels) != 1:
             advice = (
                 "For several, use the task MultiLabelClassification, as `vivit/finetune:multi_label` does."

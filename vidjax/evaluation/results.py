@@ -42,9 +42,13 @@ class Evaluation:
     metrics: dict[str, Any]
     skipping_is_normal: bool = False
 
+    def targets(self) -> np.ndarray:
+        """[N, K], with one row for each of `examples`."""
+        return _targets(self.task, self.examples)
+
     def class_scores(self) -> dict[str, float]:
         """The main metric for each class that the split has."""
-        return self.task.class_scores(self.outputs, _targets(self.task, self.examples))
+        return self.task.class_scores(self.outputs, self.targets())
 
     def write(self, folder: PathLike, inputs: Sequence[PathLike] = ()) -> None:
         """Writes predictions.csv and metrics.json, or neither. `inputs` are never replaced."""
@@ -59,12 +63,13 @@ class Evaluation:
     def _predictions_table(self) -> str:
         has_segments = any(example.is_segment for example in self.examples)
         span_columns = ["start", "end"] if has_segments else []
-        lines = [_csv_line(["path", "label", "prediction", "score", *span_columns])]
+        lines: list[str] = []
         for example, outputs in zip(self.examples, self.outputs, strict=True):
-            label, prediction, score = self.task.judge(example, outputs)
-            names = [_as_text(name) for name in (example.path, label, prediction)]
+            cells = {"path": example.path, **self.task.table_row(example, outputs)}
+            if not lines:
+                lines.append(_csv_line([*cells, *span_columns]))
             span = [example.start, example.end] if has_segments else []
-            lines.append(_csv_line([*names, f"{score:.7g}", *span]))
+            lines.append(_csv_line([*map(_as_text, cells.values()), *span]))
         return "".join(lines)
 
 
@@ -85,7 +90,7 @@ def wilson_interval(fraction: float, count: int) -> list[float]:
 
 def check_labels(task: Task, examples: Sequence[Example]) -> None:
     """Raises for the first label that the task cannot encode, before any time is spent."""
-    for example in {example.labels: example for example in reversed(examples)}.values():
+    for example in {example.label_key: example for example in reversed(examples)}.values():
         task.target(example)
 
 
@@ -181,6 +186,8 @@ def _csv_line(cells: Sequence[object]) -> str:
     return line.getvalue().removesuffix("\r\n") + "\n"
 
 
-def _as_text(cell: str) -> str:
+def _as_text(cell: str | float) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    if not isinstance(cell, str):
+        return f"{cell:.12g}"
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -29,7 +29,7 @@ class Backbone(Protocol):
 
 @runtime_checkable
 class HasUnpooledFeatures(Protocol):
-    """Lets a classifier draw class activation maps."""
+    """Lets a classifier draw class activation maps, and an attentive probe read every token."""
 
     def unpooled(self, inputs: Any, /) -> jax.Array:
         """The features [B, time, row, column, width] before pooling."""

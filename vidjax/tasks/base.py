@@ -44,10 +44,16 @@ class Task(abc.ABC):
     num_references = 0
     # The arguments that change what the head computes.
     head_arguments: tuple[str, ...] = ()
+    # None if labels are classes. Otherwise the columns of numbers to read, which are () before it has data.
+    numeric_columns: tuple[str, ...] | None = None
 
     @abc.abstractmethod
     def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:
         """A module that holds the backbone as `.backbone` and maps a batch to outputs [B, K]."""
+
+    def weights_from_data(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        """Weights of the model, by name, that a new run takes from its training examples."""
+        return {}
 
     @abc.abstractmethod
     def target(self, example: Example) -> np.ndarray:
@@ -102,9 +108,14 @@ class Task(abc.ABC):
         return outputs
 
     def judge(self, example: Example, row: np.ndarray) -> tuple[str, str, float]:
-        """The label, the prediction and its score, for predictions.csv."""
+        """The label, the prediction and its score, for predictions.csv and the report."""
         result = self.predict(example.path, row)
         return ";".join(example.labels), result.prediction, result.score
+
+    def table_row(self, example: Example, row: np.ndarray) -> dict[str, str | float]:
+        """The example's cells in predictions.csv, by heading."""
+        label, prediction, score = self.judge(example, row)
+        return {"label": label, "prediction": prediction, "score": float(f"{score:.7g}")}
 
     def class_scores(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """The main metric for each class that the split has, for the report."""

@@ -80,7 +80,8 @@ class Classification(Task):
     """
 
     main_metric = "top1"
-    head_arguments = ("normalise_features",)
+    # Those of subclasses too, so that a plain head and an attentive probe never stand in for each other.
+    head_arguments = ("normalise_features", "probe_heads")
     class_weights: np.ndarray | None = None
 
     def __init__(
@@ -112,7 +113,7 @@ class Classification(Task):
         self.pre_logits_width = pre_logits_width
         self._columns = {name: column for column, name in enumerate(class_names)}
 
-    def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> Classifier:
+    def build_model(self, backbone: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:
         return Classifier(
             backbone,
             len(self.output_names),

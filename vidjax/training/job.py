@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vidjax.augment import Augment
 from vidjax.checkpoints.run import Run, built_fields
 from vidjax.config import CONFIG_MODULE
 from vidjax.data.dataset import Dataset
@@ -17,7 +18,7 @@ from vidjax.data.recordings import without_sound
 from vidjax.data.sources import open_dataset
 from vidjax.data.sources.location import Data, DataLike
 from vidjax.data.splits.history import NO_HISTORY, History
-from vidjax.errors import UserError
+from vidjax.errors import UserError, listing
 from vidjax.evaluation.results import check_labels
 from vidjax.model.blueprint import Weights
 from vidjax.model.description import Description
@@ -63,7 +64,7 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
                 f"{name.rpartition('.')[2]} is defined in the config file, so the trained model could not be "
                 "loaded again. Move it to a module beside the config, and import it."
             )
-    dataset = open_dataset(data, experiment.inputs.build().kind)
+    dataset = open_training_data(experiment, data)
     earlier = run.read() if run.exists() else None
     # A run that began under format version 1 goes on as it was, with the list as a warning.
     predates_check = earlier is not None and (
@@ -73,7 +74,8 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
     roster = resuming.resume_roster(run, earlier, experiment, dataset) if earlier else None
 
     pretrained: Weights = {}
-    if earlier and run.steps():
+    has_checkpoint = earlier is not None and bool(run.steps())
+    if earlier and has_checkpoint:
         # The run describes its own model, so the checkpoint that it started from is not needed again.
         description = Description.from_json(earlier["model"], experiment.modules())
         if earlier["version"] == 1:
@@ -88,6 +90,8 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
     num_steps = experiment.total_steps(len(train))
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
+    if not has_checkpoint:
+        pretrained = pretrained | learner.task.weights_from_data(train)
     learner = dataclasses.replace(
         learner, task=with_class_weights(learner.task, experiment.class_weights, train)
     )
@@ -139,6 +143,23 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
         num_steps,
         pretrained,
     )
+
+
+def open_training_data(experiment: Experiment, data: DataLike) -> Dataset:
+    """The data, with its labels read as the experiment's task takes them: as classes or as numbers."""
+    task_class: Any = experiment.task.factory
+    dataset = open_dataset(data, experiment.inputs.build().kind, task_class.numeric_columns)
+    if not dataset.has_values:
+        return dataset
+    if task_class.numeric_columns is None:
+        raise UserError(
+            f"The labels of {dataset.location} are numbers ({listing(dataset.class_names)}), which "
+            f"{task_class.__name__} does not take. Use the task Regression, as in `vivit/finetune:regression`."
+        )
+    augment = experiment.augment.build(class_names=dataset.class_names) if experiment.augment else None
+    if isinstance(augment, Augment):
+        augment.check_numeric_targets()
+    return dataset
 
 
 def _recording_numbers(dataset: Dataset, examples: Sequence[Example], learner: Learner) -> np.ndarray:

@@ -36,7 +36,7 @@ class ChangedDataError(UserError):
 
 
 def name_key(example: Example) -> str:
-    return digest(f"{example.labels}{example.name}")
+    return digest(f"{example.label_key}{example.name}")
 
 
 def match_roster(stored: StoredRoster, dataset: Dataset, broken: Collection[str]) -> Roster:
@@ -72,8 +72,11 @@ def match_roster(stored: StoredRoster, dataset: Dataset, broken: Collection[str]
     new = [examples[index].path for index in sorted(index for each in by_name.values() for index in each)]
     if new or num_gone:
         total = sum(map(len, stored.values()))
-        changes = [f"{num_gone} of the run's {total} examples are gone or changed"] if num_gone else []
-        changes += [f"{len(new)} are new, or have other content or labels ({listing(new, 3)})"] if new else []
+        changes = []
+        if num_gone:
+            changes.append(f"{num_gone} of the run's {total} examples are gone or changed")
+        if new:
+            changes.append(f"{len(new)} are new, or have other content or labels ({listing(new, 3)})")
         raise ChangedDataError(f"in {dataset.location}, {' and '.join(changes)}")
     found = {role: [examples[index] for index in each if index is not None] for role, each in places.items()}
     return Roster(**found)

@@ -15,13 +15,7 @@ from vidjax.data.sources.prepared import FORMAT, PLAN_FILE, RECORD_FILE, VERSION
 from vidjax.data.splits import version_1
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
-from vidjax.storage import (
-    Path,
-    as_path,
-    exclusively,
-    staged,
-    write_whole,
-)
+from vidjax.storage import Path, as_path, exclusively, staged, write_whole
 from vidjax.storage.records import read_record, write_record
 
 # The shards must not depend on the number of workers, so that another machine can finish the job.
@@ -142,6 +136,8 @@ def _write_shard(shard: _Shard) -> dict[str, Any]:
                 "end": example.end,
                 "group": example.group,
             }
+            if example.values:
+                entry["values"] = dict(example.values)
             try:
                 entry["packed"] = packed.pack(example, file, **vars(shard.settings))
                 entry["packed"] |= {"source_signature": signature, "source_identity": identity}

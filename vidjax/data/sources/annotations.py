@@ -135,9 +135,14 @@ def _read(
     if table is None and file.suffix.lower() in OBJECT_SUFFIXES:
         raise NotAnnotationsError(f"{file} has no column named path or file_name. Give --data-path-column.")
     paths = WrittenPaths(media, kind)
+    if table is None and data.numeric:
+        # In a list, -1 means no label, and further numbers may be frame counts.
+        raise NotAnnotationsError(
+            f"{file} has no header, which numeric labels need. Give it a first row such as `path,label`."
+        )
     if table is None:
         return list_rows(file, split, paths, data), None
-    if is_trial and {"prediction", "score"} <= set(table.columns):
+    if is_trial and _holds_predictions(table.columns):
         raise NotAnnotationsError(f"{file} holds a model's predictions.")
     if not data.path_column and (reader := _native_reader(table.columns)):
         data.refuse_column_options(f"{file} is in a public dataset's own layout", but=("label",))
@@ -145,6 +150,12 @@ def _read(
     if not path_column(table.columns, data) and (column := id_column(table.columns)):
         table = check_ids(table, column, paths)
     return table_rows(table, split, paths, data, is_trial=is_trial), None
+
+
+def _holds_predictions(columns: Sequence[str]) -> bool:
+    """Whether it is what `vidjax evaluate` writes, for classes or for numbers."""
+    first_words = {column.partition("_")[0] for column in columns}
+    return {"prediction", "score"} <= set(columns) or {"label", "prediction", "error"} <= first_words
 
 
 def _find_table(file: Path, data: Data) -> Table | None:
@@ -189,7 +200,7 @@ def _is_labelled(file: Path, data: Data, kind: Kind | None) -> bool:
     try:
         media = MediaFiles(file.parent, data, kind)
         rows, _ = _read(file, media, data, kind, is_trial=True)
-        return any(row.example.labels for row in itertools.islice(rows, 1000)) or bool(media.missing)
+        return any(row.example.is_labelled for row in itertools.islice(rows, 1000)) or bool(media.missing)
     except NotAnnotationsError:
         return False
 

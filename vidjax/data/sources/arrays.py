@@ -2,13 +2,13 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from vidjax.data.dataset import Dataset
-from vidjax.data.examples import Example
+from vidjax.data.examples import Example, unnamed_columns
 from vidjax.data.kinds import Kind
 from vidjax.data.names import UNSPLIT, digest
 from vidjax.data.storage import Footage, Storage
@@ -83,7 +83,8 @@ def from_arrays(
 
     Args:
         arrays: uint8 videos [T, H, W, 3] or images [H, W, 3], audio [samples], or clouds [M, 3].
-        labels: for each, a class name or number, or a list of names.
+        labels: for each, a class name or number, or a list of names. For regression: a number or a row of
+            numbers for each, or a dictionary with a sequence of numbers for each named column.
         validation: more arrays and their labels. Without them, a fifth of each class is held out.
         rate: frames or samples a second.
     """
@@ -91,17 +92,54 @@ def from_arrays(
 
     rows = []
     splits = {"train": (arrays, labels), "val": validation} if validation else {UNSPLIT: (arrays, labels)}
-    for split, (items, names) in splits.items():
+    for split, (items, given_labels) in splits.items():
         items = list(items)
-        names = [()] * len(items) if names is None else list(names)
-        if len(names) != len(items):
-            raise UserError(f"There are {len(items)} arrays but {len(names)} labels.")
-        for index, (item, name) in enumerate(zip(items, names, strict=True)):
-            if np.ndim(name) and not all(isinstance(part, str) for part in name):
-                raise UserError(
-                    f"Label {index} is a row of numbers. Give one class number, or a list of names."
-                )
+        each_label = [()] * len(items) if given_labels is None else _by_example(given_labels)
+        if len(each_label) != len(items):
+            raise UserError(f"There are {len(items)} arrays but {len(each_label)} labels.")
+        for index, (item, label) in enumerate(zip(items, each_label, strict=True)):
             path = f"validation array {index}" if split == "val" else f"array {index}"
-            example = Example(path, tuple(map(str, np.ravel(name))), storage=InMemory(np.asarray(item), rate))
-            rows.append(Row(path, split, example))
+            example = Example(path, storage=InMemory(np.asarray(item), rate))
+            rows.append(Row(path, split, _labelled(example, label)))
     return assemble("the arrays", rows)
+
+
+def _by_example(labels: Iterable[Any]) -> list[Any]:
+    """A dictionary of columns becomes a dictionary for each example."""
+    if not isinstance(labels, Mapping):
+        each_label = list(labels)
+        if each_label and all(_is_row_of_numbers(row) and _is_one_hot(row) for row in each_label):
+            raise UserError(
+                "Label 0 is a row of numbers that looks one-hot. Give one class number, or a list of names. "
+                "For regression, give a dictionary of columns."
+            )
+        return each_label
+    columns = {str(name): list(column) for name, column in labels.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise UserError(f"The columns of labels differ in length: {lengths}.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _labelled(example: Example, label: Any) -> Example:
+    """A single number is a class's, until a regression task reads it."""
+    from vidjax.data.sources.values import checked_values
+
+    if _is_row_of_numbers(label):
+        label = dict(zip(unnamed_columns(len(label)), label, strict=True))
+    if not isinstance(label, Mapping):
+        return dataclasses.replace(example, labels=tuple(map(str, np.ravel(label))))
+    try:
+        values = checked_values(example.path, list(label), list(label.values()))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{example.path}: each of its labels must be one number ({error}).") from error
+    return dataclasses.replace(example, values=values)
+
+
+def _is_row_of_numbers(label: Any) -> bool:
+    return np.ndim(label) > 0 and not all(isinstance(part, str) for part in label)
+
+
+def _is_one_hot(row: Any) -> bool:
+    """With any number of ones, as multi-label data has."""
+    return len(row) > 1 and bool(np.isin(row, (0, 1)).all())

@@ -36,6 +36,7 @@ class Data:
     ignore_columns: str | None = None
     time_unit: TimeUnit | None = None
     encoding: str | None = None
+    numeric: bool = False
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -44,6 +45,11 @@ class Data:
             check_choice("--data-time-unit", self.time_unit, TimeUnit)
         if self.end_column and self.duration_column:
             raise UserError("Give --data-end-column or --data-duration-column, not both.")
+        if self.numeric and (self.classes or self.label_offset or self.format == "multi_label"):
+            raise UserError(
+                "--data-classes, --data-label-offset and --data-format multi_label are for classes, but these "
+                "labels are read as numbers."
+            )
         if self.group_column and self.group_pattern:
             raise UserError("Give --data-group-column or --data-group-pattern, not both.")
         try:

@@ -82,6 +82,7 @@ def read_prepared(folder: Path) -> Dataset:
                     entry["end"],
                     storage,
                     entry.get("group"),
+                    tuple(entry.get("values", {}).items()),
                 )
             )
     loses_files = record.get("loses_files", bool(record["missing"]))  # Format version 1 does not say.

@@ -79,6 +79,8 @@ def assemble(
         if earlier := members.get(identity):
             if earlier.example.group != example.group:
                 raise UserError(f"{where}: {earlier.where} puts the same example in another group.")
+            if earlier.example.values != example.values:
+                raise UserError(f"{where}: {earlier.where} gives the same example other numbers.")
             num_repeats += 1
             labels = earlier.example.labels + labels
         if len(labels) > 1:
@@ -99,7 +101,7 @@ def assemble(
     if UNSPLIT in splits and len(splits) > 1:
         raise UserError(f"{next(iter(splits[UNSPLIT].values())).where}: it has no split, but other rows do.")
     for members in splits.values():
-        unlabelled = [row.where for row in members.values() if not row.example.labels]
+        unlabelled = [row.where for row in members.values() if not (row.example.labels or row.example.values)]
         if 0 < len(unlabelled) < len(members):
             raise UserError(
                 f"{unlabelled[0]}: the label is missing, but other rows of the split have one. Fill it in, "
@@ -114,7 +116,23 @@ def assemble(
     ]
     class_names = tuple(table.values()) if table else _classes_in(named)
     examples = {split: [row.example for row in members.values()] for split, members in splits.items()}
+    numeric_rows = [row for members in splits.values() for row in members.values() if row.example.values]
+    if numeric_rows:
+        class_names = _numeric_columns(numeric_rows)
     return Dataset(str(location), examples, class_names, missing)
+
+
+def _numeric_columns(rows: Sequence[Row]) -> tuple[str, ...]:
+    """Their names, which all of a dataset's tables must share."""
+    first = rows[0]
+    names = tuple(dict(first.example.values))
+    for row in rows:
+        if (others := tuple(dict(row.example.values))) != names:
+            raise UserError(
+                f"{row.where}: its numbers are {listing(others)}, but at {first.where} they are "
+                f"{listing(names)}. Name them alike."
+            )
+    return names
 
 
 def _classes_in(rows: Sequence[Row]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Annotation tables that have a header."""
 
+import dataclasses
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import Row
 from vidjax.data.sources.tables import MAX_TITLE_ROWS, Record, Table
 from vidjax.data.sources.text import NotAnnotationsError
+from vidjax.data.sources.values import named_label_columns, read_values
 from vidjax.data.sources.written_paths import WrittenPaths
 from vidjax.errors import UserError
 
@@ -27,11 +29,18 @@ def table_rows(
 ) -> Iterator[Row]:
     """A trial reads only the first rows, to see whether a file is annotations, and logs nothing."""
     records = list(itertools.islice(table.records, _SAMPLE_ROWS if is_trial else None))
-    columns = find_columns(table, records[:_SAMPLE_ROWS], data)
+    named = named_label_columns(data, list(table.headings.values()))
+    if len(named) > 1:  # Several columns can only be numbers.
+        data = dataclasses.replace(data, label_column=None, numeric=True)
+    columns = find_columns(table, records[:_SAMPLE_ROWS], data, named or None)
     if columns.unused and not is_trial:
         logger.info(f"{table.path}: these columns are not used: {', '.join(columns.unused)}.")
     for record, labels in zip(records, _labels(records, columns, data), strict=True):
-        yield _row(record, labels, columns, split, paths)
+        row = _row(record, labels, columns, split, paths)
+        if data.numeric:
+            values = read_values(table, record, columns.targets)
+            row = row._replace(example=dataclasses.replace(row.example, values=values))
+        yield row
 
 
 def check_ids(table: Table, column: str, paths: WrittenPaths) -> Table:
@@ -46,7 +55,7 @@ def check_ids(table: Table, column: str, paths: WrittenPaths) -> Table:
 
 
 def _labels(records: Sequence[Record], columns: Columns, data: Data) -> list[Labels]:
-    if not columns.targets:
+    if data.numeric or not columns.targets:
         return [()] * len(records)
     (column,) = columns.targets
     several = column in _PLURAL_LABELS or data.format == "multi_label"

@@ -1,5 +1,6 @@
 """Deals whole groups out to a hold-out or to folds, keeping the classes in proportion."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,22 @@ from vidjax.data.splits.grouping import Groups
 from vidjax.errors import UserError
 
 HELD_OUT_FRACTION = 0.2
+_MAX_RANGES = 10
+
+
+def value_ranges(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """What stands in for the classes [N] of examples with group `numbers` [N] and numeric labels [N, K].
+
+    The groups are sorted by their mean in the first column that varies, and cut into ranges. A range has a
+    multiple of five whole groups, so that it can give up a fifth even if each group has a single value.
+    """
+    column = np.argmax(np.ptp(values, axis=0) > 0)
+    means = np.bincount(numbers, values[:, column]) / np.bincount(numbers)
+    ranks = np.argsort(np.argsort(means, kind="stable"))
+    unit = round(1 / HELD_OUT_FRACTION)
+    range_size = unit * math.ceil(len(means) / (unit * _MAX_RANGES))
+    num_ranges = max(1, round(len(means) / range_size))  # A small remainder joins the last range.
+    return np.minimum(ranks // range_size, num_ranges - 1)[numbers]
 
 
 def hold_out(groups: Groups, *, forbidden: np.ndarray, avoided: np.ndarray) -> np.ndarray:

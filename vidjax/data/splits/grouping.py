@@ -23,7 +23,7 @@ _MAX_CLASS_FOR_LOOSE_SCENES = 100
 class Groups:
     """Attributes:
     numbers: [N] each example's group. They count from 0 in an order that depends on content alone.
-    classes: [N] a number for each example's first label.
+    classes: [N] a number for each example's first label, or for the range that its numeric label is in.
     notes: what was grouped, for the user.
     """
 
