@@ -1,3 +1,15 @@
 """The parts that pretrained video transformers need. `vivit_jax` exports each name in `__all__`."""
 
-__all__: list[str] = []
+from vivit_jax.video_parts.attentive_pool import AttentivePool
+from vivit_jax.video_parts.pooling import FirstPatchPool, MeanThenNormPool, UnnormalisedMeanPool
+from vivit_jax.video_parts.rotary import VideoRotaryAttention
+from vivit_jax.video_parts.sine_positions import FlatSinePositions
+
+__all__ = [
+    "AttentivePool",
+    "FirstPatchPool",
+    "FlatSinePositions",
+    "MeanThenNormPool",
+    "UnnormalisedMeanPool",
+    "VideoRotaryAttention",
+]
