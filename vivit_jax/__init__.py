@@ -4,6 +4,11 @@ from vidjax.layers.transformer import Mlp
 from vivit_jax import export, video_parts
 from vivit_jax.block import Attention, Block
 from vivit_jax.converting.converter import convert, from_pretrained
+from vivit_jax.image_parts.before_blocks import NormBeforeBlocks, Registers
+from vivit_jax.image_parts.layer_scale import LayerScaleBlock
+from vivit_jax.image_parts.mlps import ActivationMlp, GatedMlp
+from vivit_jax.image_parts.pooling import ClassAndMeanPool, LatentAttentionPool, PatchPool
+from vivit_jax.image_parts.rotary import SpatialRotaryAttention, TimePositions
 from vivit_jax.model import ViViT
 from vivit_jax.pooling import ClassTokenPool, MaxPool, MeanPool, Pool, SumPool
 from vivit_jax.positions import LearnedPositions, Positions
@@ -16,17 +21,27 @@ ViViT.write_transformers = export.write_transformers
 
 __all__ = [
     "SIZES",
+    "ActivationMlp",
     "Attention",
     "BeforeBlocks",
     "Block",
+    "ClassAndMeanPool",
     "ClassTokenPool",
+    "GatedMlp",
+    "LatentAttentionPool",
+    "LayerScaleBlock",
     "LearnedPositions",
     "MaxPool",
     "MeanPool",
     "Mlp",
+    "NormBeforeBlocks",
+    "PatchPool",
     "Pool",
     "Positions",
+    "Registers",
+    "SpatialRotaryAttention",
     "SumPool",
+    "TimePositions",
     "TokenGrid",
     "ViViT",
     "convert",

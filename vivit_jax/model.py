@@ -105,7 +105,6 @@ class ViViT(nnx.Module):
         self.input_shape = tuple(input_shape)
         self.variant = variant
         self.shape = shape
-        self.width = shape.width
         self.attention_order = attention_order
         self.dropout = dropout
         self.attention_dropout = attention_dropout
@@ -135,6 +134,8 @@ class ViViT(nnx.Module):
         else:
             grid = TokenGrid(self.grid, split_by_time=variant != "spatio_temporal")
         self.encoder = make_encoder(shape, grid)
+        _check_pool(self.encoder.pool, variant, temporal_depth)
+        self.width = shape.width * self.encoder.pool.width_factor
 
         temporal_encoder = None
         if variant == "factorised_encoder" and temporal_depth > 0:
@@ -167,7 +168,7 @@ class ViViT(nnx.Module):
         tokens = self.encoder(self._embed(clips), self._noise(key))
         if self.encoder.class_token is not None:
             tokens = tokens[..., 1:, :]
-        return tokens.reshape(len(clips), *self.grid, self.width)
+        return tokens.reshape(len(clips), *self.grid, self.shape.width)
 
     def attention_map(self, clips: jax.Array) -> jax.Array:
         """Each token's weight [B, time, row, column] in the pooled features, by attention rollout."""
@@ -256,10 +257,15 @@ def _choose_pooling(pooling: Pooling | Part | None, variant: Variant) -> tuple[s
         check_choice("pooling", pooling, Pooling)
         pooling = NAMED_POOLS[pooling]
     pool_class = part_class("pooling", pooling, Pool)
-    if variant in WITHOUT_CLASS_TOKEN and pool_class.uses_class_token:
-        raise UserError(f"{variant} has no class token. Use pooling='mean'.")
     names = {named_class: name for name, named_class in NAMED_POOLS.items()}
     return names.get(pool_class, pool_class.__name__), pooling
+
+
+def _check_pool(pool: Pool, variant: Variant, temporal_depth: int) -> None:
+    if variant in WITHOUT_CLASS_TOKEN and pool.uses_class_token:
+        raise UserError(f"{variant} has no class token. Use pooling='mean'.")
+    if variant == "factorised_encoder" and temporal_depth > 0 and pool.width_factor != 1:
+        raise UserError(f"{type(pool).__name__} gives features that are too wide for a temporal encoder.")
 
 
 def _check_variant(variant: Variant, num_heads: int, temporal_depth: int, order: AttentionOrder) -> None:

@@ -1,7 +1,6 @@
 """Turns an encoder's tokens into one vector (section 3.1)."""
 
 import abc
-from typing import ClassVar
 
 import jax
 from flax import nnx
@@ -16,10 +15,12 @@ class Pool(nnx.Module, abc.ABC):
         uses_class_token: whether the encoder puts a class token before the patches.
         uses_final_norm: whether the encoder ends with its LayerNorm. A pooling that normalises its own
             result may do without.
+        width_factor: the result's width, as a multiple of the tokens'.
     """
 
-    uses_class_token: ClassVar[bool] = False
-    uses_final_norm: ClassVar[bool] = True
+    uses_class_token: bool = False
+    uses_final_norm: bool = True
+    width_factor: int = 1
 
     def __init__(self, *, shape: TransformerShape, rngs: nnx.Rngs):
         """The stock poolings have no weights."""

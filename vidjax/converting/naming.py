@@ -15,9 +15,10 @@ from vidjax.model.blueprint import Weights
 from vidjax.model.calls import Call
 from vidjax.tasks import MultiLabelClassification
 
-_GELU_VARIANTS = {
+GELU_FORMS = {
     **dict.fromkeys(("gelu", "gelu_python"), "erf"),
     **dict.fromkeys(("gelu_fast", "gelu_new", "gelu_accurate", "gelu_pytorch_tanh", "gelu_tanh"), "tanh"),
+    "gelu_python_tanh": "tanh",
 }
 
 
@@ -90,11 +91,11 @@ def label_names(config: Mapping[str, Any]) -> list[str | None]:
 
 
 def gelu_form(source: str, activation: str) -> str:
-    if activation not in _GELU_VARIANTS:
+    if activation not in GELU_FORMS:
         raise UserError(
             f"The checkpoint {source} uses the activation {activation}, and the model has only GELU."
         )
-    return _GELU_VARIANTS[activation]
+    return GELU_FORMS[activation]
 
 
 def class_names_of(names: Sequence[str | None]) -> tuple[str, ...] | None:

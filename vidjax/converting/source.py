@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from vidjax.converting.resize import Interpolation
 from vidjax.data.inputs.pixels import Rgb
 from vidjax.model.blueprint import Weights
 from vidjax.model.calls import Call
@@ -26,6 +27,7 @@ class Source:
         stride: with `fps`, the spacing of the frames that it was trained on: `stride / fps` seconds.
         task: what the head was trained for, if the checkpoint says.
         description: that of one of our own runs or saved models.
+        interpolation: how its position tables are resized.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Source:
     fps: float | None = None
     task: Call | None = None
     description: Description | None = None
+    interpolation: Interpolation = "linear"
 
     def drop(self, prefixes: str | tuple[str, ...], reason: str) -> None:
         for name in [name for name in self.weights if name.startswith(prefixes)]:

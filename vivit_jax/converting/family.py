@@ -81,9 +81,13 @@ class ViViTFamily(Family, backbone=ViViT):
         for encoder in (ENCODER, TEMPORAL_ENCODER):
             if f"{encoder}/class_token" not in shapes:
                 source.drop(f"{encoder}/class_", "the model has no class token")
-            table = f"{encoder}/positions"
-            if table in weights and table in shapes:
-                weights[table] = resize_grid(weights[table], shapes[table].shape[:3])
+            for table in (f"{encoder}/positions", f"{encoder}/position_encoding/positions"):
+                if table in weights and table in shapes:
+                    weights[table] = resize_grid(
+                        weights[table], shapes[table].shape[:3], source.interpolation
+                    )
+            if isinstance(backbone.arguments.get("pooling"), str):
+                source.drop(f"{encoder}/pool/", "the model has another pooling")
 
 
 def _fit_temporal_encoder(source: Source, shapes: Weights) -> None:
@@ -107,4 +111,7 @@ def _temporal_attention(weights: Weights, init: TemporalAttentionInit) -> Weight
     if init == "zero_output":
         branch["out/kernel"] = np.zeros_like(branch["out/kernel"])
         branch["out/bias"] = np.zeros_like(branch["out/bias"])
-    return under(f"{ENCODER}/blocks/stacked/temporal_attention", branch)
+    copied = under("temporal_attention", branch)
+    if (layer_scale := weights.get(f"{ENCODER}/blocks/stacked/scales/attention")) is not None:
+        copied["scales/temporal_attention"] = layer_scale
+    return under(f"{ENCODER}/blocks/stacked", copied)

@@ -8,7 +8,8 @@ from vidjax.converting.source import Source
 from vidjax.errors import UserError
 from vidjax.model.calls import Call, defaults
 from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER, is_square
-from vivit_jax.model import PAPER_INPUT_SHAPE, PAPER_TUBELET_SIZE, ViViT
+from vivit_jax.image_parts.pooling import ClassAndMeanPool
+from vivit_jax.model import PAPER_INPUT_SHAPE, PAPER_TUBELET_SIZE, WITHOUT_CLASS_TOKEN, ViViT
 
 _POSITIONS = f"{ENCODER}/positions"
 _CLASS_TOKEN = f"{ENCODER}/class_token"
@@ -35,8 +36,27 @@ def infer_settings(source: Source, request: Call, source_shape: tuple[int, ...] 
         _infer_tokens(source, wanted, is_tubelet_chosen=request.is_chosen("tubelet_size"))
     if not source.is_image:
         _infer_video_structure(source, wanted, is_variant_chosen=request.is_chosen("variant"))
-    elif _CLASS_TOKEN not in source.weights and "pooling" not in wanted:
-        source.settings.setdefault("pooling", "mean")
+    else:
+        _infer_image_pooling(source, wanted)
+
+
+def _infer_image_pooling(source: Source, wanted: Mapping[str, Any]) -> None:
+    """The source's pooling, as far as the variant can have it."""
+    pooling = source.settings.get("pooling")
+    if not isinstance(pooling, Call):
+        if _CLASS_TOKEN not in source.weights and "pooling" not in wanted:
+            source.settings.setdefault("pooling", "mean")
+        return
+    variant = wanted.get("variant")
+    if pooling.factory is ClassAndMeanPool:
+        has_temporal_encoder = variant == "factorised_encoder" and wanted.get("temporal_depth") != 0
+        if variant in WITHOUT_CLASS_TOKEN or has_temporal_encoder:
+            del source.settings["pooling"]
+            source.drop("head/", f"it reads the class token beside the mean, which {variant} does not give")
+            source.class_names = None
+            source.task = None
+    elif variant in WITHOUT_CLASS_TOKEN and "class_token" in pooling.arguments:
+        source.settings["pooling"] = pooling.with_arguments(class_token=False)
 
 
 def _complete_own(source: Source) -> None:

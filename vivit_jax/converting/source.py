@@ -20,30 +20,48 @@ KERNEL = "backbone/embedding/kernel"
 ENCODER = "backbone/encoder"
 TEMPORAL_ENCODER = "backbone/temporal_encoder"
 
+_UNREPRESENTABLE = {
+    "a distillation token": r"(dist_token|distillation_token)",
+    "query and key norms": r"[qk]_norm\.weight",
+    "relative position biases": r"(rel_pos.*|relative_position.*)",
+    "a convolutional stem": r"(patch_embed\.backbone\..*|conv_root/.*)",
+}
+# ViViT has parts for these, which only some layouts fill.
 _NOT_PLAIN = {
     "layer scale": r"(ls[12]\.gamma|layer_scale[12]\..*|gamma_[12]|lambda_[12])",
     "register tokens": r"(reg_token|register_tokens)",
-    "a distillation token": r"(dist_token|distillation_token)",
     "a norm before the first block": r"(norm_pre|pre_layrnorm|pre_layernorm)\.weight",
     "a norm after pooling": r"fc_norm\.weight",
-    "query and key norms": r"[qk]_norm\.weight",
-    "relative position biases": r"(rel_pos.*|relative_position.*)",
     "attention pooling": r"(attn_pool\..*|MAPHead_0/.*)",
-    "a convolutional stem": r"(patch_embed\.backbone\..*|conv_root/.*)",
 }
+
+
+def check_representable(ledger: Ledger) -> None:
+    """Refuses, by name, each feature that ViViT has no part for."""
+    if features := _features(ledger, _UNREPRESENTABLE):
+        raise UserError(
+            f"The checkpoint {ledger.source} has {features}, which ViViT cannot represent. Use another ViT, "
+            "such as facebook/dinov2-small or google/vit-base-patch16-224."
+        )
 
 
 def check_plain(ledger: Ledger) -> None:
     """Refuses, by name, each feature that a plain ViT does not have."""
+    check_representable(ledger)
+    if features := _features(ledger, _NOT_PLAIN):
+        raise UserError(
+            f"The checkpoint {ledger.source} has {features}, which cannot be read from this layout. Use the "
+            "model's release for transformers or timm."
+        )
+
+
+def _features(ledger: Ledger, patterns: dict[str, str]) -> str:
+    """Those that the checkpoint has, each with a tensor that shows it."""
     features = []
-    for feature, pattern in _NOT_PLAIN.items():
+    for feature, pattern in patterns.items():
         if matches := ledger.find(rf"(.*[./])?{pattern}"):
             features.append(f"{feature} ({matches[0][0]})")
-    if features:
-        raise UserError(
-            f"The checkpoint {ledger.source} has {' and '.join(features)}, which ViViT cannot represent. "
-            f"Use a plain ViT, such as google/vit-base-patch16-224."
-        )
+    return " and ".join(features)
 
 
 def encoder_weights(
@@ -55,7 +73,7 @@ def encoder_weights(
     *,
     has_class_row: bool = True,
 ) -> Weights:
-    """Names one encoder's tensors. `table` is [1, N, D], with the class token's row first, if there is one."""
+    """Names one encoder's tensors. `table` is [1, N, D], with any class token's row first."""
     weights = under("blocks", stack_blocks(blocks)) | under("norm", norm)
     if class_token is not None:
         weights["class_token"] = class_token.reshape(-1)
