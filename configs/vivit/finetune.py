@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from vidjax.augment import Augment
 from vidjax.config import Variants, bind
 from vidjax.data import VideoClips
-from vidjax.tasks import Classification, MultiLabelClassification
+from vidjax.tasks import AttentiveClassification, Classification, MultiLabelClassification, Regression
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 from vivit_jax import ViViT, convert
@@ -33,6 +33,14 @@ VARIANTS: Variants = {
     "full_size": {"inputs.num_frames": 32, "inputs.stride": 2, "inputs.crop_size": 224},
     "multi_label": {"task": bind(MultiLabelClassification)},
     "linear_probe": {"frozen": ("backbone",), "learning_rate": 3e-3},
+    "attentive_probe": {"task": bind(AttentiveClassification), "frozen": ("backbone",)},
+    "regression": {"task": bind(Regression)},
+    "dinov2": {"init.source": "facebook/dinov2-small", "learning_rate": 5e-5, "inputs.crop_size": 98},
+    # See docs/recipes.md.
+    "layer_decay": {"layer_decay": 0.75},
+    "ema": {"ema_decay": 0.999},
+    "lora": {"lora_rank": 8, "learning_rate": 1e-3},
+    "early_stopping": {"early_stopping_patience": 5},
 }
 
 

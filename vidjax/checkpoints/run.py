@@ -6,17 +6,23 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from vidjax.checkpoints.early_stopping import is_out_of_patience
 from vidjax.checkpoints.uploading import finished_steps
 from vidjax.errors import UserError, listing
 from vidjax.model.blueprint import Weights
+from vidjax.model.lora import merge_adapters
 from vidjax.model.progress import UNRECORDED_SPLIT, Progress
 from vidjax.storage import PathLike, as_path, write_whole
 from vidjax.storage.records import read_record, write_record
 
-FORMAT, VERSION = "vidjax run", 2
+FORMAT = "vidjax run"
+VERSION = 2
 # The key, on evaluation rows of the log, whose highest value marks the best checkpoint.
 SCORE = "val_score"
+# After a checkpoint's name, it asks for the weights as trained, in place of their moving average.
+_RAW = ":raw"
 _MODEL_PARTS = ("inputs", "backbone", "task")
+_LOG_SUFFIXES = (".log", ".out", ".err")
 
 
 def built_fields(config: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,9 +74,8 @@ class Run:
             raise UserError(f"{self.path} is a file, but --workdir takes a folder.")
         if self.path.exists() and not self.exists():
             names = sorted(path.name for path in self.path.iterdir())
-            if others := [
-                name for name in names if name[0] != "." and not name.endswith((".log", ".out", ".err"))
-            ]:
+            others = [name for name in names if not name.startswith(".") and not name.endswith(_LOG_SUFFIXES)]
+            if others:
                 raise UserError(
                     f"{self.path} is not a vidjax run, and it holds other files ({listing(others)}). "
                     f"Choose a new or empty --workdir; nothing was changed."
@@ -91,25 +96,42 @@ class Run:
     def scores(self) -> dict[int, float]:
         return {row["step"]: row[SCORE] for row in self.metrics() if SCORE in row}
 
-    def read_weights(self, checkpoint: str | int) -> Weights:
-        """The weights of the "last" or "best" checkpoint, or of a step, in host memory."""
+    def final_step(self, record: dict[str, Any]) -> int:
+        """The step at which the run stopped early, or else its planned last. `record` is the run's own."""
+        patience = record["config"].get("early_stopping_patience")
+        if patience is not None:
+            last = max(self.steps(), default=0)
+            if is_out_of_patience(self.scores(), last, patience):
+                return last
+        return record["num_steps"]
+
+    def read_weights(self, checkpoint: str | int, *, averaged: bool = False) -> Weights:
+        """The weights of the "last" or "best" checkpoint, or of a step, on the host and with LoRA merged."""
         from vidjax.checkpoints.store import read_weights
 
         step = self._step_of(checkpoint, self._named_steps())
-        return read_weights(self.checkpoints / str(step))
+        return merge_adapters(read_weights(self.checkpoints / str(step), averaged=averaged))
 
     def progress(self, checkpoint: str | int, record: dict[str, Any]) -> Progress:
-        """Of the "last" or "best" checkpoint, or of a step. `record` is the run's own."""
+        """Of the "last" or "best" checkpoint, or of a step. ":raw" may follow. `record` is the run's own."""
+        wants_raw = str(checkpoint).endswith(_RAW)
+        checkpoint = str(checkpoint).removesuffix(_RAW)
         named = self._named_steps()
         step = self._step_of(checkpoint, named)
-        # Asking for the best step by its number picks it just the same.
-        was_picked = checkpoint == "best" or (step == named.get("best") and step != named["last"])
+        final_step = self.final_step(record)
+        stopped_early = final_step < record["num_steps"]
+        if step == named["last"]:
+            was_picked = checkpoint == "best" or stopped_early
+        else:
+            was_picked = step == named.get("best")  # Asking for it by its number picks it just the same.
         split = record["data"].get("validation_split", UNRECORDED_SPLIT)
         return Progress(
             step,
             record["num_steps"],
-            finished=named["last"] >= record["num_steps"],
+            finished=named["last"] >= final_step,
             checkpoint_picked_on=split if was_picked else None,
+            stopped_early=stopped_early,
+            averaged=record["config"].get("ema_decay") is not None and not wants_raw,
         )
 
     def _named_steps(self) -> dict[str, int]:

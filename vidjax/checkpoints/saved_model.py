@@ -1,7 +1,6 @@
 """A saved model: a folder with `model.json` and `model.safetensors`. `read_model` also accepts a run."""
 
 import contextlib
-import dataclasses
 import json
 import logging
 from collections.abc import Collection, Iterator
@@ -13,18 +12,16 @@ from vidjax.checkpoints.run import Run
 from vidjax.errors import UserError
 from vidjax.model.blueprint import Weights
 from vidjax.model.description import Description
-from vidjax.storage import (
-    Path,
-    as_path,
-    write_whole,
-)
+from vidjax.storage import Path, as_path, write_whole
 from vidjax.storage.hub import Repository
 from vidjax.storage.records import read_record, write_record
 
 logger = logging.getLogger(__name__)
 
-FORMAT, VERSION = "vidjax model", 2
-RECORD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+FORMAT = "vidjax model"
+VERSION = 2
+RECORD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
 
 
 def is_vidjax_model(path: Path) -> bool:
@@ -84,14 +81,14 @@ def _loading(path: Path) -> Iterator[None]:
 def read_model(
     path: Path, checkpoint: str | int = "last", trusted: Collection[str] = ()
 ) -> tuple[Description, Weights]:
-    """Reads a saved model, from a path or a Hub name, or a run's `checkpoint` ("last", "best" or a step)."""
+    """Reads a saved model, from a path or a Hub name, or a run's `checkpoint` (see `Run.progress`)."""
     path = _locate(path)
     run = Run(path)
     if run.exists():
         run_record = run.read()
         progress = run.progress(checkpoint, run_record)
-        stored = run_record["model"] | {"progress": dataclasses.asdict(progress)}
-        weights = run.read_weights(progress.step)
+        stored = run_record["model"] | {"progress": progress.to_json(), "new_weights": ()}
+        weights = run.read_weights(progress.step, averaged=progress.averaged)
     elif checkpoint != "last":
         raise UserError(
             f"{path} is a saved model, which has one set of weights and no {checkpoint!r} checkpoint."

@@ -1,7 +1,7 @@
 """A run's Orbax checkpoints: asynchronous, atomic, and verified when read.
 
-A checkpoint has three items. `weights` and `optimiser` are flat dictionaries of arrays, and `manifest` gives
-each array's shape, dtype and checksum.
+A checkpoint's items `weights` and `optimiser` are flat dictionaries of arrays. So is `average`, in a run that
+keeps a moving average of the weights that change. `manifest` gives each array's shape, dtype and checksum.
 """
 
 import contextlib
@@ -28,11 +28,7 @@ from jax.experimental import multihost_utils
 from vidjax.checkpoints.uploading import discard, needs_uploading, readable_by_orbax, upload_checkpoint
 from vidjax.errors import StorageError, UserError, listing
 from vidjax.model.blueprint import Weights
-from vidjax.storage import (
-    BucketPath,
-    Path,
-    absolute,
-)
+from vidjax.storage import BucketPath, Path, absolute
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +50,8 @@ class DamagedCheckpointError(UserError):
 
 def best_step(scores: Mapping[int, float], steps: Collection[int]) -> int | None:
     """The step with the highest score; of equals, the one that trained longest."""
-    return max(
-        (step for step in steps if step in scores), key=lambda step: (scores[step], step), default=None
-    )
+    scored_steps = [step for step in steps if step in scores]
+    return max(scored_steps, key=lambda step: (scores[step], step), default=None)
 
 
 def _steps_to_keep(scores: Mapping[int, float], steps: list[int]) -> list[int]:
@@ -173,23 +168,28 @@ class CheckpointStore:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
             is_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
-            advice = f"free some space in {self._staging or self.folder}" if is_full else "mend that"
+            advice = f"free some space in {self._staging or self.folder}" if is_full else "fix that"
             raise UserError(
                 f"A checkpoint could not be written to {self.folder} ({_first_line(error)}). The earlier "
                 f"ones are intact: {advice}, and run the same command to continue."
             ) from error
 
 
-def read_weights(folder: Path) -> Weights:
+def read_weights(folder: Path, *, averaged: bool = False) -> Weights:
     """The weights alone, as NumPy arrays, whatever devices wrote them."""
     with _reading(folder):
-        manifest = _manifest(folder)["weights"]
-        target = {
-            name: np.empty(entry["shape"], jnp.dtype(entry["dtype"])) for name, entry in manifest.items()
-        }
-        weights = _restore(folder / "weights", target)
-        _verify({name: _checksum(array) for name, array in weights.items()}, manifest)
+        manifest = _manifest(folder)
+        weights = _read_to_host(folder / "weights", manifest["weights"])
+        if averaged:
+            weights |= _read_to_host(folder / "average", manifest["average"])
     return weights
+
+
+def _read_to_host(folder: Path, manifest: Mapping[str, Any]) -> Weights:
+    target = {name: np.empty(entry["shape"], jnp.dtype(entry["dtype"])) for name, entry in manifest.items()}
+    arrays = _restore(folder, target)
+    _verify({name: _checksum(array) for name, array in arrays.items()}, manifest)
+    return arrays
 
 
 def _read(folder: Path, shapes: Items) -> Items:
@@ -248,9 +248,7 @@ def _inspect(items: Items) -> tuple[Items, jax.Array]:
 
 def _first_line(cause: object) -> str:
     """TensorStore buries the system's own words in a long message."""
-    system = re.search(r"OS error \d+: ([^\]]+)", str(cause))
-    return (
-        system[1]
-        if system
-        else str(cause).strip().partition("\n")[0].partition(" [source locations")[0][:300]
-    )
+    if system_error := re.search(r"OS error \d+: ([^\]]+)", str(cause)):
+        return system_error[1]
+    line = str(cause).strip().partition("\n")[0]
+    return line.partition(" [source locations")[0][:300]

@@ -22,8 +22,10 @@ def provenance(progress: Progress | None, dataset: Dataset, split: str) -> dict[
     picked_on = progress.checkpoint_picked_on
     is_biased = picked_on is not None and split in (picked_on, UNSPLIT)
     if is_biased:
+        remedy = "another split" if progress.stopped_early else "the last checkpoint, or another split"
+        cause = "by early stopping, for" if progress.stopped_early else "for"
         logger.warning(
-            f"This checkpoint was picked for its score on the {picked_on} split, so a score on those "
-            "examples is too high to publish. Score the last checkpoint, or another split."
+            f"This checkpoint was picked {cause} its score on the {picked_on} split, so a score on those "
+            f"examples is too high to publish. Score {remedy}."
         )
-    return {"split": split, **dataclasses.asdict(progress), "picked_on_scored_split": is_biased}
+    return {"split": split, **progress.to_json(), "picked_on_scored_split": is_biased}

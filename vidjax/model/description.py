@@ -28,6 +28,7 @@ class Description:
     task_call: None for a model with no head.
     history: the recordings that it was trained on.
     progress: the checkpoint that its weights are from, if they come from one of our runs.
+    new_weights: in a LoRA run, the backbone's weights that its checkpoint did not give. They train in full.
     """
 
     inputs_call: Call
@@ -36,6 +37,7 @@ class Description:
     class_names: tuple[str, ...]
     history: History = NO_HISTORY
     progress: Progress | None = None
+    new_weights: tuple[str, ...] = ()
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -54,14 +56,17 @@ class Description:
         return Blueprint(make)
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        stored = {
             "inputs": self.inputs_call.to_json(),
             "backbone": self.backbone_call.to_json(),
             "task": self.task_call and self.task_call.to_json(),
             "class_names": self.class_names,
-            "progress": self.progress and dataclasses.asdict(self.progress),
+            "progress": self.progress and self.progress.to_json(),
             **self.history.to_json(),
         }
+        if self.new_weights:
+            stored["new_weights"] = self.new_weights
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], trusted: Collection[str] = ()) -> "Description":
@@ -72,4 +77,5 @@ class Description:
             tuple(stored["class_names"]),
             History.from_json(stored),
             Progress(**stored["progress"]) if stored.get("progress") else None,
+            tuple(stored.get("new_weights", ())),
         )

@@ -1,5 +1,6 @@
 """What a train step costs, found by tracing it: nothing is compiled, and no device is needed."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,16 +11,18 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from vidjax.layers import portable
 from vidjax.model.blueprint import Weights
 from vidjax.parallel.sharding import num_bytes
-from vidjax.training.step import Batch, Learner
+from vidjax.training.step import Learner
 
 
 def forward_flops(learner: Learner) -> float:
     """For one example: two for each multiply-add in a matmul or convolution."""
+    learner = _without_lora(learner)
     return _flops_of_one(lambda *arguments: learner.loss(*arguments)[0], learner)
 
 
 def training_flops(learner: Learner) -> float:
     """For one example: three forward passes, or less when parts are frozen. Recomputation does not count."""
+    learner = _without_lora(learner)
     forward = forward_flops(learner)
     if not learner.frozen:
         return 3 * forward
@@ -34,7 +37,7 @@ def activation_bytes(learner: Learner) -> int:
             return jax.vjp(lambda trainable: learner.loss(trainable, *rest), trainable, has_aux=True)[1]
 
         with portable():  # Or each platform's implementation would count.
-            return num_bytes(jax.eval_shape(backward, *_arguments(learner, batch_size)))
+            return num_bytes(jax.eval_shape(backward, *learner.loss_arguments(batch_size)))
 
     return kept(3) - kept(2)
 
@@ -44,9 +47,15 @@ def largest_operation_bytes(learner: Learner) -> int:
 
     def largest(batch_size: int) -> int:
         with portable():
-            return _largest_operation(jax.make_jaxpr(learner.loss)(*_arguments(learner, batch_size)).jaxpr)
+            traced = jax.make_jaxpr(learner.loss)(*learner.loss_arguments(batch_size))
+        return _largest_operation(traced.jaxpr)
 
     return largest(3) - largest(2)
+
+
+def _without_lora(learner: Learner) -> Learner:
+    """Adapters are merged once for a whole batch. An example costs the same with them and without."""
+    return dataclasses.replace(learner, lora_rank=None)
 
 
 def _largest_operation(jaxpr: Jaxpr) -> int:
@@ -61,27 +70,13 @@ def _largest_operation(jaxpr: Jaxpr) -> int:
 
 def _flops_of_one(function: Callable[..., Any], learner: Learner) -> float:
     count = 2 if learner.task.needs_whole_batch else 1
-    return count_flops(function, *_arguments(learner, count)) / count
+    return count_flops(function, *learner.loss_arguments(count)) / count
 
 
 def count_flops(function: Callable[..., Any], *arguments: Any) -> float:
     """In the plain implementation of each layer."""
     with portable():
         return _flops(jax.make_jaxpr(function)(*arguments).jaxpr)
-
-
-def _arguments(learner: Learner, batch_size: int) -> tuple[Any, ...]:
-    def prepare(batch: Batch) -> tuple[Any, jax.Array]:
-        values, targets = learner.inputs.unpack(batch["inputs"], batch["targets"])
-        return learner.inputs.normalise(values, learner.dtype), targets
-
-    inputs, targets = jax.eval_shape(prepare, learner.batch_shapes(batch_size))
-    return (
-        *learner.freezing.split(learner.blueprint.shapes),
-        inputs,
-        targets,
-        jax.eval_shape(jax.random.key, 0),
-    )
 
 
 def _flops(jaxpr: Jaxpr) -> float:

@@ -52,6 +52,12 @@ class Experiment:
     class_weights: ClassWeights = None
     allow_duplicates: bool = False
 
+    # See docs/recipes.md.
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
+    ema_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
+    lora_rank: PositiveInt | None = None
+    early_stopping_patience: PositiveInt | None = None
+
     num_epochs: PositiveFloat = 30.0
     min_steps: PositiveInt = 1
     num_steps: PositiveInt | None = None
@@ -89,6 +95,8 @@ class Experiment:
         source = self.init.arguments.get("source") if self.init else None
         if not source:
             return False
+        if self.lora_rank is not None:
+            return True  # Only the checkpoint says which parts are new, and so train in full.
         names = family_of(self.backbone.factory).size_arguments
         gives_size = not names or any(self.backbone.is_given(name) for name in names)
         return not gives_size or as_path(source).exists()
@@ -130,8 +138,12 @@ class Experiment:
         )
 
     def evaluation_interval(self, num_steps: int) -> int:
-        """Unset, five evaluations in a run, but at least 50 steps apart. 0 is never."""
-        return max(50, math.ceil(num_steps / 5)) if self.eval_every is None else self.eval_every
+        """Unset, five evaluations in a run, or twenty for early stopping to choose among. 0 is never."""
+        if self.eval_every is not None:
+            return self.eval_every
+        if self.early_stopping_patience is not None:
+            return max(10, math.ceil(num_steps / 20))
+        return max(50, math.ceil(num_steps / 5))
 
     def broken_file_budget(self, num_examples: int) -> int:
         return max(3, num_examples // 100) if self.max_broken_files is None else self.max_broken_files
@@ -164,7 +176,8 @@ class Experiment:
         else:
             pretrained = pretrained.without_head("it was trained for another task")
         description = pretrained.describe(self.inputs, task, class_names)
-        return dataclasses.replace(description, progress=None), pretrained.weights
+        new_weights = _new_weights(description, pretrained) if self.lora_rank is not None else ()
+        return dataclasses.replace(description, progress=None, new_weights=new_weights), pretrained.weights
 
     def learner(self, description: Description, num_examples: int) -> Learner:
         task = description.task
@@ -174,6 +187,11 @@ class Experiment:
                 f"{type(task).__name__} compares each example with the whole batch, so accumulation_steps="
                 f"{self.accumulation_steps} would leave it fewer negatives and train another objective. To "
                 "save memory, use --config.remat=True or more devices; or lower batch_size."
+            )
+        if self.lora_rank is not None and self.init is None:
+            raise UserError(
+                "lora_rank adapts pretrained weights, but this config trains from scratch. Give "
+                "--config.init.source=PATH, or set lora_rank=None."
             )
         make_schedule = self.schedule.build()
         return Learner(
@@ -189,9 +207,24 @@ class Experiment:
             augment=self.augment.build(class_names=task.output_names) if self.augment else None,
             clip_norm=self.clip_norm,
             frozen=self.frozen,
+            layer_decay=self.layer_decay,
+            ema_decay=self.ema_decay,
+            lora_rank=self.lora_rank,
+            new_weights=description.new_weights,
             accumulation_steps=self.accumulation_steps,
             dtype=compute_dtype(self.precision),
             remat=self.remat,
             scan_layers=self.scan_layers,
             seed=self.seed,
         )
+
+
+def _new_weights(description: Description, pretrained: Pretrained) -> tuple[str, ...]:
+    """The backbone's weights that the checkpoint lacks, whether or not its converter made up values."""
+    new_parts = tuple(f"{part.rstrip('/')}/" for part in pretrained.source.new)
+    return tuple(
+        name
+        for name in description.blueprint.shapes
+        if name.startswith("backbone/")
+        if name not in pretrained.weights or f"{name}/".startswith(new_parts)
+    )

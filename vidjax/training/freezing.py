@@ -1,6 +1,6 @@
 """Which parameters train."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from vidjax.errors import UserError, suggest
 from vidjax.layers.stack import is_stacked
 from vidjax.model.blueprint import Blueprint, Weights
+from vidjax.model.lora import adapted_kernels, adapter_names, adapter_shapes
 
 
 class Freezing:
@@ -15,34 +16,48 @@ class Freezing:
 
     "backbone/encoder/blocks:6" freezes only the first six blocks of that stack. A frozen batch norm
     uses its running statistics, which are listed in `statistics`, and leaves them as they are.
+
+    With `lora_rank`, the backbone is frozen apart from its `new_weights`. Its kernels get `adapters`, which
+    train in their place, unless a pattern freezes them.
     """
 
-    def __init__(self, blueprint: Blueprint, patterns: Sequence[str]):
-        names = blueprint.parameter_names
-        frozen: set[str] = set()
-        self._frozen_blocks: dict[str, int] = {}
-        for pattern in patterns:
-            part, _, count = pattern.partition(":")
-            matches = [
-                name
-                for name in blueprint.shapes
-                if fnmatchcase(name, part) or fnmatchcase(name, f"{part.rstrip('/')}/*")
-            ]
-            if not matches:
-                parts = dict.fromkeys("/".join(name.split("/")[:end]) for end in (1, 2, 3) for name in names)
-                raise UserError(f"frozen={pattern!r} matches no parameter. {suggest(part, parts)}")
-            if not count:
-                frozen.update(matches)
-            elif count.isdecimal() and all(map(is_stacked, matches)):
-                self._frozen_blocks |= dict.fromkeys(matches, int(count))
-            else:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        patterns: Sequence[str],
+        lora_rank: int | None = None,
+        new_weights: Collection[str] = (),
+    ):
+        frozen, self._frozen_blocks = _match(blueprint, patterns)
+        self.adapters: Weights = {}  # Their shapes.
+        if lora_rank is not None:
+            backbone = {name for name in blueprint.shapes if name.startswith("backbone/")}
+            pretrained = backbone.difference(new_weights)
+            self.adapters = adapter_shapes(blueprint, pretrained - frozen, lora_rank)
+            if not self.adapters:
                 raise UserError(
-                    f"frozen={pattern!r}: a count can only follow a stack, as in 'backbone/encoder/blocks:6'."
+                    "lora_rank cannot take effect: the backbone has no pretrained `kernel` that is not "
+                    "frozen. LoRA freezes the backbone by itself, so `frozen` need not."
                 )
-        self.trainable = tuple(name for name in names if name not in frozen)
-        self.statistics = frozen.difference(names)
+            frozen |= pretrained
+            for kernel in adapted_kernels(self.adapters):
+                if kernel in self._frozen_blocks:
+                    self._frozen_blocks |= dict.fromkeys(adapter_names(kernel), self._frozen_blocks[kernel])
+
+        parameters = [name for name in blueprint.parameter_names if name not in frozen]
+        self.trainable = (*parameters, *self.adapters)
+        self.statistics = frozen.difference(blueprint.parameter_names)
+        self._frozen = frozen
         if not self.trainable:
             raise UserError(f"frozen={tuple(patterns)} leaves nothing to train.")
+
+    def changing(self, weights: Weights) -> Weights:
+        """The weights that a step moves: the trainable ones, and statistics other than counts."""
+        return {
+            name: array
+            for name, array in weights.items()
+            if name not in self._frozen and jnp.issubdtype(array.dtype, jnp.floating)
+        }
 
     def split(self, weights: Weights) -> tuple[Weights, Weights]:
         """The trainable weights, and the others."""
@@ -56,3 +71,33 @@ class Freezing:
             if name in cleared:
                 cleared[name] = jnp.asarray(cleared[name]).at[:count].set(0)
         return cleared
+
+
+def _match(blueprint: Blueprint, patterns: Sequence[str]) -> tuple[set[str], dict[str, int]]:
+    """The weights that the patterns freeze whole, and the number of frozen blocks in others."""
+    frozen: set[str] = set()
+    frozen_blocks: dict[str, int] = {}
+    for pattern in patterns:
+        part, _, count = pattern.partition(":")
+        inside_part = f"{part.rstrip('/')}/*"
+        names = [
+            name for name in blueprint.shapes if fnmatchcase(name, part) or fnmatchcase(name, inside_part)
+        ]
+        if not names:
+            raise UserError(f"frozen={pattern!r} matches no parameter. {suggest(part, _parts(blueprint))}")
+        if not count:
+            frozen.update(names)
+        elif count.isdecimal() and all(map(is_stacked, names)):
+            frozen_blocks |= dict.fromkeys(names, int(count))
+        else:
+            raise UserError(
+                f"frozen={pattern!r}: a count can only follow a stack, as in 'backbone/encoder/blocks:6'."
+            )
+    return frozen, frozen_blocks
+
+
+def _parts(blueprint: Blueprint) -> list[str]:
+    """The paths of the model's top three levels, shortest first."""
+    paths = [name.split("/") for name in blueprint.parameter_names]
+    prefixes = ["/".join(path[:length]) for length in (1, 2, 3) for path in paths]
+    return list(dict.fromkeys(prefixes))

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from vidjax.checkpoints.early_stopping import is_out_of_patience
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.checkpoints.store import CheckpointStore, best_step
 from vidjax.data.loading.pipeline import Batch, training_batches
@@ -38,7 +39,7 @@ from vidjax.training.stopping import Stopped, StopRequests
 
 logger = logging.getLogger(__name__)
 
-# The last validation is far below the best if it has lost this much, or half of it.
+# The last validation is far below the best if its score is worse by half, or an accuracy by this much.
 _LARGE_FALL = 0.1
 
 
@@ -65,6 +66,8 @@ class _Loop:
         self.broken = BrokenFiles(job.stream.max_broken_files)
         self._num_recorded_broken = 0
         self.eval_every = self.experiment.evaluation_interval(job.num_steps) if job.validation else 0
+        self._check_early_stopping()
+        self.evaluation_weights = job.learner.jit_evaluation_weights(job.mesh)
         self.scorer = Scorer(
             job.description,
             job.mesh,
@@ -73,9 +76,10 @@ class _Loop:
             memory_advice=f"That was in validation. {validation_advice(job.mesh.size)}",
         )
         self.saved_step, self.state = self._restore_or_initialise()
-        self.store.scores = {
-            step: score for step, score in job.run.scores().items() if step <= self.saved_step
-        }
+        validations = [row for row in job.run.metrics() if SCORE in row and row["step"] <= self.saved_step]
+        self.store.scores = {row["step"]: row[SCORE] for row in validations}
+        # What the messages show. It differs from the score where lower is better.
+        self.main_metrics = {row["step"]: row[f"val_{job.learner.task.main_metric}"] for row in validations}
         self.monitor: Monitor
 
     def run(self) -> None:
@@ -90,12 +94,22 @@ class _Loop:
                 # The run was stopped between this checkpoint and its evaluation.
                 with self._start_reporting(start):
                     self._validate(start)
-            if start < job.num_steps:
+            if self._stops_early_at(start):
+                # The command may have brought a lower patience than the one on record.
+                if is_lead_host() and job.run.final_step(job.run.read()) != start:
+                    job.run.write(job.record)
+            elif start < job.num_steps:
                 self._train(start, stack)
                 self.store.close()
+        if self._stops_early_at(self.saved_step):
+            logger.info(
+                f"Stopped early at step {self.saved_step} of {job.num_steps}: "
+                f"{self.experiment.early_stopping_patience} validation(s) in a row brought no new best. "
+                "Commands use this step; --checkpoint best takes the best one."
+            )
         self._announce_scores()
         uses = "predict {} FILE" if job.learner.task.names_outputs else "train --config.init.source={} ..."
-        logger.info(f"Finished {job.num_steps} steps. Next: vidjax {uses.format(job.run.path)}")
+        logger.info(f"Finished {self.saved_step} steps. Next: vidjax {uses.format(job.run.path)}")
 
     def _train(self, start: int, stack: contextlib.ExitStack) -> None:
         job = self.job
@@ -123,11 +137,8 @@ class _Loop:
                 self._report(*unreported.pop(0))
 
             stop_signal = self.stop.poll()
-            if (
-                stop_signal
-                or self._evaluates_at(step)
-                or self._is_due(step, self.experiment.checkpoint_every)
-            ):
+            checkpoint_is_due = self._is_due(step, self.experiment.checkpoint_every)
+            if stop_signal or checkpoint_is_due or self._evaluates_at(step):
                 self._report(*unreported.pop())
                 self.monitor.flush()
                 self._record_broken_files()
@@ -137,13 +148,39 @@ class _Loop:
                 raise Stopped(stop_signal)
             if self._evaluates_at(step):
                 self._validate(step)
+            if self._stops_early_at(step):
+                return
+
+    def _check_early_stopping(self) -> None:
+        patience = self.experiment.early_stopping_patience
+        if patience is None:
+            return
+        if not self.eval_every:
+            cause = "eval_every=0" if self.job.validation else "there are no validation examples to score"
+            raise UserError(
+                f"early_stopping_patience={patience} needs validation, but {cause}. Validate, or set "
+                "early_stopping_patience=None."
+            )
+        earliest_stop = (patience + 1) * self.eval_every
+        if earliest_stop >= self.job.num_steps:
+            logger.warning(
+                f"With a validation every {self.eval_every} steps, early_stopping_patience={patience} cannot "
+                f"end a run of {self.job.num_steps} steps early. Lower it, or eval_every."
+            )
+
+    def _stops_early_at(self, step: int) -> bool:
+        """Every host has the same scores, so they all stop together."""
+        patience = self.experiment.early_stopping_patience
+        return step < self.job.num_steps and is_out_of_patience(self.store.scores, step, patience)
 
     def _restore_or_initialise(self) -> tuple[int, TrainState]:
         job = self.job
         shapes = job.learner.sharded_shapes(job.mesh)
         if restored := self.store.restore_newest(job.run.steps(), shapes.to_items()):
-            return restored[0], shapes.with_items(restored[1])
-        pretrained, job.pretrained = job.pretrained, {}  # Frees the host's copy.
+            step, items = restored
+            return step, shapes.with_items(items)
+        pretrained = job.pretrained
+        job.pretrained = {}  # Frees the host's copy, once it is on the devices.
         return 0, job.learner.initial_state(job.mesh, pretrained)
 
     def _batches(self, start: int) -> Generator[Batch, None, None]:
@@ -163,7 +200,7 @@ class _Loop:
         if is_lead_host():
             job.run.write(job.record)
         peak = peak_flops(jax.devices()[0].device_kind)
-        peak_speed = peak and peak * job.mesh.size / costs.training_flops(job.learner)
+        peak_speed = peak * job.mesh.size / costs.training_flops(job.learner) if peak else None
         self.monitor = Monitor(
             job.run,
             start=start,
@@ -177,11 +214,9 @@ class _Loop:
     def _report(self, step: int, metrics: Metrics, input_wait: float | None) -> None:
         values: dict[str, Any] = {name: float(value) for name, value in jax.device_get(metrics).items()}
         if not all(map(math.isfinite, values.values())):
-            kept = (
-                f"The checkpoint of step {self.saved_step} is intact"
-                if self.saved_step
-                else "Nothing was saved"
-            )
+            kept = "Nothing was saved"
+            if self.saved_step:
+                kept = f"The checkpoint of step {self.saved_step} is intact"
             raise UserError(
                 f"Training diverged: the loss or gradient is not finite at step {step} (loss "
                 f"{values['loss']}). {kept}. Try a lower learning_rate, in a new --workdir."
@@ -193,12 +228,11 @@ class _Loop:
     def _validate(self, step: int) -> None:
         job = self.job
         task = self.job.learner.task
-        with self.monitor.side_task(
-            "validate", len(job.validation[jax.process_index() :: jax.process_count()])
-        ) as advance:
+        num_on_this_host = len(job.validation[jax.process_index() :: jax.process_count()])
+        with self.monitor.side_task("validate", num_on_this_host) as advance:
             result = evaluate(
                 self.scorer,
-                self.state.weights,
+                self.evaluation_weights(self.state),
                 task,
                 job.validation,
                 references=job.train,
@@ -206,7 +240,9 @@ class _Loop:
                 each_example=advance,
             )
         result.metrics.update(job.dataset.count_seen(result.examples, job.description.history))
-        score = self.store.scores[step] = result.metrics[task.main_metric]
+        score = task.score(result.metrics)
+        self.store.scores[step] = score
+        self.main_metrics[step] = result.metrics[task.main_metric]
         scalars = {f"val_{name}": value for name, value in result.metrics.items() if not np.ndim(value)}
         self.monitor.write(step, {SCORE: score, **scalars})
         self.monitor.flush()
@@ -215,7 +251,8 @@ class _Loop:
         for message in result.skipped:
             logger.warning(f"Not scored: {message}")
         logger.info(
-            f"step {step}: validation {task.main_metric} {score:.4f} on {len(result.examples)} examples"
+            f"step {step}: validation {task.main_metric} {self.main_metrics[step]:.4f} on "
+            f"{len(result.examples)} examples"
         )
 
     def _record_broken_files(self) -> None:
@@ -239,14 +276,18 @@ class _Loop:
         if best is None:
             return
         last = max(scores)
+        last_value = self.main_metrics[last]
+        best_value = self.main_metrics[best]
         logger.info(
-            f"Validation {self.job.learner.task.main_metric}: last {scores[last]:.4f} at step {last}, best "
-            f"{scores[best]:.4f} at step {best}."
+            f"Validation {self.job.learner.task.main_metric}: last {last_value:.4f} at step {last}, best "
+            f"{best_value:.4f} at step {best}."
         )
         fall = scores[best] - scores[last]
-        if fall >= _LARGE_FALL or fall > abs(scores[best]) / 2:
+        is_accuracy = 0 <= scores[best] <= 1  # An error has the units of its data, and a negative score.
+        if fall > abs(scores[best]) / 2 or (is_accuracy and fall >= _LARGE_FALL):
+            comparison = "far below" if last_value < best_value else "far above"
             logger.warning(
-                f"The last validation is far below the best ({scores[last]:.4f} against {scores[best]:.4f}). "
+                f"The last validation is {comparison} the best ({last_value:.4f} against {best_value:.4f}). "
                 "Commands use the last checkpoint; --checkpoint best takes the other, whose score on this "
                 "split is too high since this split picked it."
             )
@@ -259,5 +300,9 @@ class _Loop:
             f"parameters; {job.num_steps} steps of {self.experiment.batch_size} in {job.learner.dtype} on "
             f"{job.mesh.size} x {jax.devices()[0].device_kind} (fsdp {job.mesh.shape['fsdp']})."
         )
+        if job.learner.lora_rank is not None:
+            trainable, _ = job.learner.freezing.split(job.learner.shapes.weights)
+            num_trainable = sum(array.size for array in trainable.values())
+            logger.info(f"LoRA trains {num_trainable:,} parameters, in the adapters and the new parts.")
         if start:
             logger.info(f"Resuming from step {start}.")

@@ -45,10 +45,8 @@ class Planner:
         self.description = description
         automatic = "bfloat16" if accelerator.bfloat16_flops else "float32"
         dtype = jnp.dtype(automatic if experiment.precision == "auto" else experiment.precision)
-        self.learner = dataclasses.replace(
-            dataclasses.replace(experiment, augment=None).learner(description, experiment.batch_size),
-            dtype=dtype,
-        )
+        learner = dataclasses.replace(experiment, augment=None).learner(description, experiment.batch_size)
+        self.learner = dataclasses.replace(learner, dtype=dtype)
         self.budget = USABLE_FRACTION * accelerator.memory
         fsdp = experiment.fsdp or sharding.least_fsdp(num_devices, self.learner.state_bytes, int(self.budget))
         self.layout = Layout(fsdp, experiment.accumulation_steps, experiment.remat)
@@ -70,13 +68,18 @@ class Planner:
         trainable, _ = self.learner.freezing.split(state.weights)
         gradient_copies = 2 if layout.accumulation_steps > 1 else 1  # One micro-batch's, and their sum.
         bytes_per_input_value = 1 + 4  # As loaded, and as floats.
-        return {
+        memory: dict[str, float] = {
             "weights": held(state.weights),
             "optimiser": held(state.optimiser),
             "gradients": held(trainable) * gradient_copies,
             "activations": activations * on_device / layout.accumulation_steps,
             "batch": on_device * math.prod(self.learner.inputs.sample_shape) * bytes_per_input_value,
         }
+        if state.average is not None:
+            memory["average"] = held(state.average)
+        if kernels := state.adapted_kernels():
+            memory["LoRA merging"] = 2 * held(kernels)  # The merged kernels, and their gradients.
+        return memory
 
     def total(self, layout: Layout) -> float:
         return sum(self.memory(layout).values())

@@ -17,10 +17,7 @@ from vidjax.data.recordings import is_known
 from vidjax.data.splits import version_1
 from vidjax.errors import UserError
 from vidjax.model.calls import Call, none_means_default
-from vidjax.storage import (
-    absolute,
-    as_path,
-)
+from vidjax.storage import absolute, as_path
 from vidjax.training.experiment import Experiment
 from vidjax.training.roster import ChangedDataError, Roster, match_roster
 
@@ -28,10 +25,21 @@ logger = logging.getLogger(__name__)
 
 # These change how the run is watched or laid out on the hardware, or how long it is.
 _SAFE_TO_CHANGE = {
-    *("log_every", "checkpoint_every", "eval_every"),
-    *("fsdp", "accumulation_steps", "remat", "scan_layers", "num_workers", "max_broken_files"),
-    *("allow_duplicates", "trust"),
-    *("num_steps", "num_epochs", "min_steps"),
+    "log_every",
+    "checkpoint_every",
+    "eval_every",
+    "fsdp",
+    "accumulation_steps",
+    "remat",
+    "scan_layers",
+    "num_workers",
+    "max_broken_files",
+    "allow_duplicates",
+    "trust",
+    "num_steps",
+    "num_epochs",
+    "min_steps",
+    "early_stopping_patience",
 }
 # Factories that stored runs know by an earlier name.
 _MOVED = dict.fromkeys(

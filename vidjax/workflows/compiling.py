@@ -135,8 +135,12 @@ def _compile(request: _Request) -> CompiledMemory:
             inputs = learner.inputs
             shape = (views_per_accelerator(inputs) * mesh.size, *inputs.host_shape)
             views = jax.ShapeDtypeStruct(shape, inputs.host_dtype, sharding=sharding.batch_sharding(mesh))
-            lowered = jit_forward(request.description, mesh, learner.dtype).lower(state.weights, views)
-            idle_bytes = sharding.bytes_on_each_device(state.optimiser)  # It stays there during validation.
+            weights = {name: state.weights[name] for name in learner.blueprint.shapes}
+            lowered = jit_forward(request.description, mesh, learner.dtype).lower(weights, views)
+            # The state stays there during validation. With LoRA, what is validated is a merged copy.
+            idle_bytes = sharding.bytes_on_each_device(state)
+            if learner.lora_rank is None:
+                idle_bytes -= sharding.bytes_on_each_device((weights, state.step))
         compiled, used_triton = compile_without_device(lowered, request.accelerator)
 
     memory = compiled.memory_analysis()

@@ -29,7 +29,8 @@ _NUM_OFFICIAL_FOLDS = 3  # Of UCF101 and HMDB51.
 
 def train_sweep(name: str, sweep: str, overrides: Mapping[str, object], data: Data, workdir: str) -> None:
     """Trains or continues each run in turn. One that fails does not keep the others from running."""
-    folder, runs = as_path(workdir), sweep_runs(name, sweep, overrides, data)
+    folder = as_path(workdir)
+    runs = sweep_runs(name, sweep, overrides, data)
     if Run(folder).exists():
         raise UserError(f"{folder} is a run. A sweep needs a folder of its own: choose a new --workdir.")
     failures: dict[str, str] = {}
@@ -66,18 +67,21 @@ def sweep_runs(
         raise UserError(f"{file} has no sweep {sweep!r}. {suggest(sweep, [*sweeps, *_BUILT_IN_SWEEPS])}")
     runs = {}
     for text in texts:
-        config, run_data = load_config(name, overrides), data
+        config = load_config(name, overrides)
+        run_data = data
         for word in text.split():
             field, is_setting, value = word.partition("=")
+            option = field.removeprefix("data.")
             if not is_setting:
                 with_variants(config, file, names, word)
-            elif (option := field.removeprefix("data.")) != field and option in vars(data):
+            elif field.startswith("data.") and option in vars(data):
                 change: dict[str, Any] = {option: int(value) if option in _NUMERIC_DATA_OPTIONS else value}
                 run_data = dataclasses.replace(run_data, **change)
             else:
                 override(config, {field: value})
         Experiment.from_config(config)  # A mistake in the last run shows before the first starts.
-        if (folder := re.sub(r"[^\w.=+-]+", "+", text).strip("+.") or "base") in runs:
+        folder = re.sub(r"[^\w.=+-]+", "+", text).strip("+.") or "base"
+        if folder in runs:
             raise UserError(f"{file}: the sweep {sweep!r} has two runs named {folder!r}.")
         runs[folder] = (config, run_data)
     return runs
