@@ -9,7 +9,7 @@ but are no problem: the first loop, and the second are turned upright.
 import argparse
 import statistics
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vidjax.cli import options
 from vidjax.errors import listing
@@ -34,10 +34,11 @@ def run(arguments: argparse.Namespace) -> int:
     from vidjax.data.sources import open_dataset
     from vidjax.workflows.check import check
 
-    inputs = to_call(options.read_config(arguments).inputs).build()
-    dataset = open_dataset(
-        options.read_data(arguments), None if inputs.kind in ("video", "masked_image") else inputs.kind
-    )
+    config = options.read_config(arguments)
+    inputs = to_call(config.inputs).build()
+    task_class: Any = to_call(config.task).factory
+    kind = None if inputs.kind in ("video", "masked_image") else inputs.kind
+    dataset = open_dataset(options.read_data(arguments), kind, task_class.numeric_columns)
     report = check(
         dataset,
         options.read_workers(arguments),
@@ -45,7 +46,10 @@ def run(arguments: argparse.Namespace) -> int:
         fps=inputs.untimed_fps,
         quick=arguments.quick,
     )
-    _print_counts(report, dataset.class_names)
+    if dataset.has_values:
+        _print_values(report)
+    else:
+        _print_counts(report, dataset.class_names)
     _print_findings(report)
     return int(any(report.problems.values()))
 
@@ -61,6 +65,17 @@ def _print_counts(report: "Report", class_names: tuple[str, ...]) -> None:
     width = max(len(str(row[0])) for row in rows)
     for name, *cells in rows:
         print(f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells))
+    print()
+
+
+def _print_values(report: "Report") -> None:
+    for split, columns in report.values.items():
+        print(f"{split}: {report.totals[split]} examples")
+        for name, numbers in columns.items():
+            print(
+                f"  {name}: {min(numbers):.7g} to {max(numbers):.7g}, mean {statistics.fmean(numbers):.5g}, "
+                f"standard deviation {statistics.pstdev(numbers):.5g}"
+            )
     print()
 
 

@@ -2,8 +2,8 @@
 
     vidjax evaluate runs/a --data my_videos --output results
 
-Prints the metrics as JSON. Classes are matched by name. A broken file is named and counted, never replaced,
-and the exit status is then 1, unless the dataset is known to lose files, as Kinetics is.
+Prints the metrics as JSON. Classes and numeric columns are matched by name. A broken file is named and
+counted, never replaced. The exit status is then 1, unless the dataset is known to lose files, like Kinetics.
 """
 
 import argparse

@@ -1,11 +1,12 @@
-"""Name the class of each file.
+"""Name the class of each file, or predict its numbers.
 
     vidjax predict runs/a clip.mp4 more_clips/
     vidjax predict runs/a long_video.mp4 --window 2
     vidjax predict runs/a clip.mp4 --draw
 
-Prints the path, the class and its probability. A segmentation model writes a mask and an overlay for each
-image, and for each frame of a video. Broken files are named on stderr, and the exit status is then 1.
+Prints the path, the class and its probability, or a regression model's values. A segmentation model writes a
+mask and an overlay for each image, and for each frame of a video. Broken files are named on stderr, and the
+exit status is then 1.
 """
 
 import argparse
@@ -52,8 +53,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vidjax.tasks import MaskPrediction
-
     model = options.read_model(arguments)
     status = 0
     for result in model.predict_each(arguments.files, window=arguments.window, step=arguments.window_step):
@@ -61,26 +60,37 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"vidjax: {result}", file=sys.stderr)
             status = 1
             continue
-        span: dict[str, Any] = {} if result.start is None else {"start": result.start, "end": result.end}
         images = _write_images(model, result, arguments)
-        if arguments.json:
-            top = dict(itertools.islice(result.scores.items(), 5))
-            fields = {"path": result.path, **span, "prediction": result.prediction, "score": result.score}
-            if isinstance(result, MaskPrediction) and result.frame is not None:
-                fields["frame"] = result.frame
-            print(json.dumps(fields | {"top": top} | images), flush=True)
-        else:
-            times = (f"{seconds:.2f}" for seconds in span.values())
-            print(
-                result.path,
-                *times,
-                result.prediction,
-                f"{result.score:.4f}",
-                *images.values(),
-                sep="\t",
-                flush=True,
-            )
+        print(_json_line(result, images) if arguments.json else _text_line(result, images), flush=True)
     return status
+
+
+def _json_line(result: "Prediction", images: dict[str, str]) -> str:
+    from vidjax.tasks import MaskPrediction, NumericPrediction
+
+    fields: dict[str, Any] = {"path": result.path}
+    if result.start is not None:
+        fields |= {"start": result.start, "end": result.end}
+    if isinstance(result, NumericPrediction):
+        return json.dumps(fields | {"values": result.values} | images)
+    fields |= {"prediction": result.prediction, "score": result.score}
+    if isinstance(result, MaskPrediction) and result.frame is not None:
+        fields["frame"] = result.frame
+    fields["top"] = dict(itertools.islice(result.scores.items(), 5))
+    return json.dumps(fields | images)
+
+
+def _text_line(result: "Prediction", images: dict[str, str]) -> str:
+    from vidjax.tasks import NumericPrediction
+
+    cells = [result.path]
+    if result.start is not None:
+        cells += [f"{result.start:.2f}", f"{result.end:.2f}"]
+    if isinstance(result, NumericPrediction):
+        cells += [f"{name}={value}" for name, value in result.values.items()]
+    else:
+        cells += [result.prediction, f"{result.score:.4f}"]
+    return "\t".join([*cells, *images.values()])
 
 
 def _write_images(model: "Model", result: "Prediction", arguments: argparse.Namespace) -> dict[str, str]:

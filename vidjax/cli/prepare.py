@@ -23,9 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from vidjax.data.sources import open_dataset
-    from vidjax.storage import (
-        as_path,
-    )
+    from vidjax.storage import as_path
     from vidjax.workflows.prepare import Settings, prepare
 
     given = {name: getattr(arguments, name) for name in ("short_side", "quality", "fps")}
@@ -35,8 +33,6 @@ def run(arguments: argparse.Namespace) -> int:
     for message in broken:
         print(f"vidjax: {message}", file=sys.stderr)
     total = sum(map(len, dataset.splits.values()))
-    print(
-        f"Prepared {total - len(broken)} of {total} examples. Next: vidjax train --data {arguments.output} "
-        "..."
-    )
+    num_prepared = total - len(broken)
+    print(f"Prepared {num_prepared} of {total} examples. Next: vidjax train --data {arguments.output} ...")
     return int(bool(broken))

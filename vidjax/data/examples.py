@@ -1,4 +1,4 @@
-"""One thing to train on or to score: a recording or a segment of it, with class names or numbers as labels."""
+"""One thing to train on or to score: a recording or a segment of it, labelled with classes or numbers."""
 
 import dataclasses
 from collections.abc import Iterable

@@ -1,8 +1,6 @@
 """One self-contained HTML page about some runs. It has no script, and loads nothing."""
 
-import dataclasses
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,68 +10,31 @@ from vidjax.checkpoints.run import SCORE, Run, built_fields
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError
 from vidjax.evaluation.findings import Findings
-from vidjax.report.charts import curves, run_colour
-from vidjax.report.spread import metric_name, spreads
+from vidjax.report.charts import Log, curves, run_colour, scatter_plot
+from vidjax.report.confusion import Confusion
+from vidjax.report.spread import metric_name, metric_value, spreads
 from vidjax.storage import absolute
-
-_MAX_LABELLED_CLASSES, _NUM_PAIRS = 20, 15
-
-
-@dataclasses.dataclass(frozen=True)
-class Confusion:
-    """`shown` are the classes of the labelled table: all, or those that are confused most."""
-
-    names: list[str]
-    places: dict[str, int]
-    counts: dict[tuple[str, str], int]
-    totals: Counter[str]
-    shown: list[str]
-    pairs: list[tuple[str, str, int]]
-
-    @classmethod
-    def of(cls, cells: Sequence[tuple[str, str, int]]) -> "Confusion":
-        names = sorted({name for cell in cells for name in cell[:2]}, key=natural_order)
-        totals: Counter[str] = Counter()
-        for label, _, count in cells:
-            totals[label] += count
-        pairs = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
-        confused = list(dict.fromkeys(name for pair in pairs for name in pair[:2]))
-        shown = names if len(names) <= _MAX_LABELLED_CLASSES else confused[:_MAX_LABELLED_CLASSES]
-        return cls(
-            names,
-            {name: place for place, name in enumerate(names)},
-            {(label, prediction): count for label, prediction, count in cells},
-            totals,
-            shown,
-            pairs[:_NUM_PAIRS],
-        )
 
 
 def find_runs(paths: Sequence[str]) -> list[Run]:
     """A folder of runs, such as a sweep's, stands for each of them."""
-    runs = []
-    for run in map(Run, paths):
-        names = [path.name for path in run.path.iterdir()] if run.path.is_dir() else []
-        inside = [run.path / name for name in sorted(names, key=natural_order)]
-        found = (
-            [run] if run.exists() else [Run(path) for path in inside if path.is_dir() and Run(path).exists()]
-        )
-        if not found:
-            problem = (
-                "is neither a run directory nor a folder of runs" if run.path.exists() else "does not exist"
-            )
-            raise UserError(f"{run.path} {problem}. Give the --workdir of `vidjax train`.")
-        runs += found
-    return list({str(absolute(run.path)): run for run in runs}.values())
+    by_path = {}
+    for path in paths:
+        for run in _runs_at(Run(path)):
+            by_path[str(absolute(run.path))] = run
+    return list(by_path.values())
 
 
 def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
-    records, logs = [run.read() for run in runs], [run.metrics() for run in runs]
-    paths = [str(absolute(run.path)) for run in runs]
-    common = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - `commonpath` spoils URLs.
-    run_names = [path.removeprefix(common).lstrip("/") for path in paths]
-    fields = [_fields(record) for record in records]
-    names = list(dict.fromkeys(name for config in fields for name in config))
+    names = _short_names(runs)
+    logs = [run.metrics() for run in runs]
+    sections = []
+    for number, (run, log, found) in enumerate(zip(runs, logs, findings, strict=True)):
+        record = run.read()
+        colour = run_colour(number)
+        section: dict[str, Any] = {"name": names[number], "colour": colour, "config": _fields(record)}
+        sections.append(section | _progress(log, record) | _results(found, colour))
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vidjax.report", ""),
         autoescape=True,
@@ -81,24 +42,31 @@ def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
         lstrip_blocks=True,
     )
     return environment.get_template("page.html").render(
-        runs=[
-            {
-                "name": name,
-                "colour": run_colour(number),
-                "config": config,
-                "findings": found,
-                "confusion": found and found.confusion and Confusion.of(found.confusion),
-                **_progress(log, record),
-            }
-            for number, (name, config, found, log, record) in enumerate(
-                zip(run_names, fields, findings, logs, records, strict=True)
-            )
-        ],
-        fields=names,
-        differing=[name for name in names if len({repr(config.get(name)) for config in fields}) > 1],
-        spreads=spreads(dict(zip(run_names, runs, strict=True))),
+        runs=sections,
+        differing=_differing_fields([section["config"] for section in sections]),
+        spreads=spreads(dict(zip(names, runs, strict=True))),
         curves=curves(logs),
     )
+
+
+def _runs_at(run: Run) -> list[Run]:
+    if run.exists():
+        return [run]
+    folder = run.path
+    children = list(folder.iterdir()) if folder.is_dir() else []
+    children.sort(key=lambda child: natural_order(child.name))
+    inside = [Run(child) for child in children if child.is_dir() and Run(child).exists()]
+    if not inside:
+        problem = "is neither a run directory nor a folder of runs" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {problem}. Give the --workdir of `vidjax train`.")
+    return inside
+
+
+def _short_names(runs: Sequence[Run]) -> list[str]:
+    """Each run's path below the folder that holds them all."""
+    paths = [str(absolute(run.path)) for run in runs]
+    common = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - `commonpath` spoils URLs.
+    return [path.removeprefix(common).lstrip("/") for path in paths]
 
 
 def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,15 +76,42 @@ def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, "data": record["data"]["location"], **options}
 
 
-def _progress(log: Sequence[Mapping[str, Any]], record: Mapping[str, Any]) -> dict[str, Any]:
-    scored = [row for row in log if SCORE in row]
-    last = scored[-1] if scored else {}
-    return {
+def _differing_fields(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    differing = []
+    for name in dict.fromkeys(name for config in configs for name in config):
+        values = {repr(config.get(name)) for config in configs}
+        if len(values) > 1:
+            differing.append(name)
+    return differing
+
+
+def _progress(log: Log, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's row in the first table."""
+    losses = [row["loss"] for row in log if "loss" in row]
+    progress = {
         "step": max((row["step"] for row in log), default=0),
         "num_steps": record["num_steps"],
-        "loss": next((row["loss"] for row in reversed(log) if "loss" in row), None),
-        "metric": metric_name(last),
-        "last": last.get(SCORE),
-        "num_examples": last.get("val_num_examples"),
-        "best": max(scored, key=lambda row: row[SCORE], default=None),
+        "loss": losses[-1] if losses else None,
+        "validation": None,
+    }
+    if validations := [row for row in log if SCORE in row]:
+        last = validations[-1]
+        best = max(validations, key=lambda row: row[SCORE])
+        progress["validation"] = {
+            "metric": metric_name(last),
+            "last": metric_value(last),
+            "best": metric_value(best),
+            "best_step": best["step"],
+            "num_examples": last.get("val_num_examples"),
+        }
+    return progress
+
+
+def _results(findings: Findings | None, colour: str) -> dict[str, Any]:
+    if findings is None:
+        return {"findings": None}
+    return {
+        "findings": findings,
+        "confusion": Confusion.of(findings.confusion) if findings.confusion else None,
+        "plots": {column: scatter_plot(pairs, colour) for column, pairs in findings.scatter.items()},
     }

@@ -9,10 +9,14 @@ from typing import Any
 
 from vidjax.checkpoints.run import SCORE, Run
 
+_MAIN_METRICS = ("top1", "map", "miou", "mae")
+
+SeedAndFold = tuple[int, int | None]
+
 
 @dataclasses.dataclass(frozen=True)
 class Spread:
-    """`scores` has each run's validation score at its last step. `varied` is what the runs differ in."""
+    """`scores` has each run's main metric at its last step. `varied` is what the runs differ in."""
 
     metric: str
     varied: str
@@ -38,17 +42,21 @@ class Spread:
 
 def spreads(runs: Mapping[str, Run]) -> list[Spread]:
     """One for each experiment that was repeated. A run counts once its last step has been validated."""
-    repeats: dict[tuple[str, str], dict[tuple[int, int | None], tuple[str, float]]] = defaultdict(dict)
+    # By experiment and metric, and then by seed and fold: a run's name and its result.
+    repeats: dict[tuple[str, str], dict[SeedAndFold, tuple[str, float]]] = defaultdict(dict)
     for name, run in runs.items():
         record = run.read()
-        rows = [row for row in run.metrics() if SCORE in row and row["step"] == record["num_steps"]]
-        if not rows:
+        final_rows = [row for row in run.metrics() if SCORE in row and row["step"] == record["num_steps"]]
+        if not final_rows:
             continue
+        row = final_rows[-1]
         config = dict(record["config"])
         options = dict(record["data"].get("options", {}))
-        seed_and_fold = (config.pop("seed"), options.pop("fold", None))
+        seed = config.pop("seed")
+        fold = options.pop("fold", None)
         experiment = json.dumps([config, options, record["data"]["location"]], sort_keys=True)
-        repeats[experiment, metric_name(rows[-1])].setdefault(seed_and_fold, (name, rows[-1][SCORE]))
+        results = repeats[experiment, metric_name(row)]
+        results.setdefault((seed, fold), (name, metric_value(row)))
     return [
         Spread(metric, _varied(list(results)), dict(results.values()))
         for (_, metric), results in repeats.items()
@@ -58,10 +66,18 @@ def spreads(runs: Mapping[str, Run]) -> list[Spread]:
 
 def metric_name(row: Mapping[str, Any]) -> str:
     """The main metric of a validation row of the log."""
-    return next((name for name in ("top1", "map", "miou") if f"val_{name}" in row), "score")
+    for name in _MAIN_METRICS:
+        if f"val_{name}" in row:
+            return name
+    return "score"
 
 
-def _varied(seeds_and_folds: Sequence[tuple[int, int | None]]) -> str:
+def metric_value(row: Mapping[str, Any]) -> float:
+    """Its value. That of an error is not the row's score, which is higher for a better model."""
+    return row[f"val_{metric_name(row)}"]
+
+
+def _varied(seeds_and_folds: Sequence[SeedAndFold]) -> str:
     if len({fold for _, fold in seeds_and_folds}) == 1:
         return "seeds"
     if len({seed for seed, _ in seeds_and_folds}) == 1:

@@ -82,7 +82,7 @@ class Regression(Task):
         if not class_names:
             raise UserError(
                 "Regression needs numbers to predict, but the data has no labels. List the files in a table, "
-                "and name its numeric columns with --data-label-column, as in --data-label-column speed,angle."
+                "and name its numeric columns with a flag such as --data-label-column speed,angle."
             )
         check_rates(dropout=dropout)
         self.dropout = dropout

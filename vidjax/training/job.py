@@ -154,7 +154,8 @@ def open_training_data(experiment: Experiment, data: DataLike) -> Dataset:
     if task_class.numeric_columns is None:
         raise UserError(
             f"The labels of {dataset.location} are numbers ({listing(dataset.class_names)}), which "
-            f"{task_class.__name__} does not take. Use the task Regression, as in `vivit/finetune:regression`."
+            f"{task_class.__name__} does not take. Use the task Regression, as in "
+            "`vivit/finetune:regression`."
         )
     augment = experiment.augment.build(class_names=dataset.class_names) if experiment.augment else None
     if isinstance(augment, Augment):

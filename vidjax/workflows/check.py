@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,7 @@ from vidjax.data.masks import IGNORED, Masked
 from vidjax.data.names import UNSPLIT
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
-from vidjax.storage import (
-    as_path,
-)
+from vidjax.storage import as_path
 from vidjax.workflows.shortcuts import Shortcut, blurred_frame_shortcut
 
 _FRAMES_AT_ONCE = 20_000
@@ -41,10 +40,14 @@ class Facts(NamedTuple):
 
 @dataclasses.dataclass
 class Report:
-    """`problems` make a result wrong or stop a run. `notes` are handled by a stated rule."""
+    """`problems` make a result wrong or stop a run. `notes` are handled by a stated rule.
+
+    `values` has the numeric labels, by split and column.
+    """
 
     counts: dict[str, Counter[str]]
     totals: dict[str, int]
+    values: dict[str, dict[str, list[float]]]
     frame_rates: Counter[str]
     sizes: Counter[str]
     seconds: list[float]
@@ -83,6 +86,8 @@ def check(
     report.problems["classes not in training"] = [
         f"{name} ({split})" for split, counts in report.counts.items() for name in counts if name not in known
     ]
+    if dataset.has_values:
+        report.notes["constant columns"] = _constant_columns(report)
     training = dataset.splits.get(UNSPLIT) or dataset.splits.get("train")
     if training and not quick:
         report.notes["kept together by a hold-out or a fold"] = dataset.groups(training).notes
@@ -98,12 +103,30 @@ def _empty_report(dataset: Dataset, clip_seconds: float) -> Report:
     return Report(
         counts=counts,
         totals={split: len(examples) for split, examples in dataset.splits.items()},
+        values={split: _by_column(examples) for split, examples in dataset.splits.items()},
         frame_rates=Counter(),
         sizes=Counter(),
         seconds=[],
         problems={"missing": list(dataset.missing), "broken": []},
         notes={_short_title(clip_seconds): [], "rotated": [], "blank": []},
     )
+
+
+def _by_column(examples: Sequence[Example]) -> dict[str, list[float]]:
+    columns = defaultdict(list)
+    for example in examples:
+        for name, number in example.values:
+            columns[name].append(number)
+    return dict(columns)
+
+
+def _constant_columns(report: Report) -> list[str]:
+    return [
+        f"{name} is always {numbers[0]:.7g} ({split})"
+        for split, columns in report.values.items()
+        for name, numbers in columns.items()
+        if min(numbers) == max(numbers)
+    ]
 
 
 def _short_title(clip_seconds: float) -> str:

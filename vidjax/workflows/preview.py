@@ -11,14 +11,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vidjax.data import Data, Dataset, Inputs
+from vidjax.data.examples import describe_values
 from vidjax.data.loading.stream import BrokenFiles, TrainingStream
-from vidjax.data.sources import open_dataset
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
 from vidjax.inference import drawing
 from vidjax.storage import as_path
 from vidjax.storage.outputs import check_output, writing_output
 from vidjax.training.experiment import Experiment
+from vidjax.training.job import open_training_data
 from vidjax.training.step import augmented
 
 
@@ -31,13 +32,12 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
             "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
         )
     check_output(path, command="preview")
-    dataset = open_dataset(data, inputs.kind)
+    dataset = open_training_data(experiment, data)
     read = [example.path for example in dataset.for_evaluation("all") if example.file_name == path.name]
-    drawn, captions = (
-        _training_batch(experiment, inputs, dataset, step, count)
-        if split == "train"
-        else _views(inputs, dataset, split, count)
-    )
+    if split == "train":
+        drawn, captions = _training_batch(experiment, inputs, dataset, step, count)
+    else:
+        drawn, captions = _views(inputs, dataset, split, count)
     pixels = drawing.to_pixels(drawn)
     with writing_output(path, command="preview", inputs=read) as file:
         if path.suffix.lower() == ".gif":
@@ -76,37 +76,37 @@ def _training_batch(
         "targets": np.stack([sample.target for sample in samples]),
     }
     augment = experiment.augment.build(class_names=names) if experiment.augment else None
-    clips, targets = jax.device_get(
-        jax.jit(lambda batch: augmented(batch, inputs, augment, experiment.seed, step - 1))(batch)
-    )
-    rows = range(min(count, len(samples)))
-    return (
-        [inputs.draw_sample(_row(clips, row), targets[row]) for row in rows],
-        [f"{_label(targets[row], names)}  ({samples[row].example.file_name})" for row in rows],
-    )
+    augment_batch = jax.jit(lambda batch: augmented(batch, inputs, augment, experiment.seed, step - 1))
+    clips, targets = jax.device_get(augment_batch(batch))
+    drawn = []
+    captions = []
+    for row, sample in enumerate(samples[:count]):
+        target = targets[row]
+        label = (
+            describe_values(zip(names, target, strict=True)) if dataset.has_values else _label(target, names)
+        )
+        drawn.append(inputs.draw_sample(_row(clips, row), target))
+        captions.append(f"{label}  ({sample.example.file_name})")
+    return drawn, captions
 
 
 def _views(inputs: Inputs, dataset: Dataset, split: str, count: int) -> tuple[list[np.ndarray], list[str]]:
     """Every view of the first examples."""
-    examples = (
-        dataset.train_and_validation()[1]
-        if split == "val" and not dataset.has_validation
-        else dataset.for_evaluation(split)
-    )
+    if split == "val" and not dataset.has_validation:
+        _, examples = dataset.train_and_validation()
+    else:
+        examples = dataset.for_evaluation(split)
     if not examples:
         raise UserError(f"{dataset.location} has no example in its {split} split.")
     views = []
     captions = []
-    for example, result in zip(
-        examples, Workers().map(inputs.views, examples[: math.ceil(count / inputs.num_views)]), strict=False
-    ):
+    shown = examples[: math.ceil(count / inputs.num_views)]
+    for example, result in zip(shown, Workers().map(inputs.views, shown), strict=True):
         if isinstance(result, MediaError):
             raise result
         views += list(result)
-        captions += [
-            f"{' + '.join(example.labels) or 'no label'}  ({example.file_name}, view {view + 1})"
-            for view in range(len(result))
-        ]
+        label = describe_values(example.values) or " + ".join(example.labels) or "no label"
+        captions += [f"{label}  ({example.file_name}, view {view + 1})" for view in range(len(result))]
     values = jax.device_get(inputs.to_float(jax.numpy.stack(views[:count])))
     return [inputs.draw(_row(values, row)) for row in range(len(views[:count]))], captions
 

@@ -108,9 +108,9 @@ def _checked(label: str) -> str:
     if NUMBER.fullmatch(label):
         several = " If it is two labels, part them with `;`." if "," in label else ""
         raise UserError(
-            f"the label {label!r} is a decimal number, not a class.{several} To predict numbers, train the task "
-            "Regression, as in `vivit/finetune:regression`, and give other commands --data-numeric. If classes "
-            "do have such names, list them in a file given as --data-classes."
+            f"the label {label!r} is a decimal number, not a class.{several} To predict numbers, train the "
+            "task Regression, as in `vivit/finetune:regression`, and give other commands --data-numeric. If "
+            "classes do have such names, list them in a file given as --data-classes."
         )
     if re.fullmatch(r"[\[\](){}\d.,\s]+", label) and re.search(r"[\[\](){},\s]", label):
         raise UserError(

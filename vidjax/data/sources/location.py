@@ -47,8 +47,8 @@ class Data:
             raise UserError("Give --data-end-column or --data-duration-column, not both.")
         if self.numeric and (self.classes or self.label_offset or self.format == "multi_label"):
             raise UserError(
-                "--data-classes, --data-label-offset and --data-format multi_label are for classes, but these "
-                "labels are read as numbers."
+                "--data-classes, --data-label-offset and --data-format multi_label are for classes, but "
+                "these labels are read as numbers."
             )
         if self.group_column and self.group_pattern:
             raise UserError("Give --data-group-column or --data-group-pattern, not both.")

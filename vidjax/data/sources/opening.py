@@ -24,7 +24,7 @@ def open_dataset(data: DataLike, kind: Kind | None, numeric_columns: Sequence[st
 
     Args:
         kind: the media that the model takes, or None for whatever the data holds.
-        numeric_columns: a task's. Unless it is None, labels are read as numbers: those columns, if it has any.
+        numeric_columns: a task's. Unless it is None, labels are read as numbers: those columns, if any.
     """
     if isinstance(data, Dataset):
         dataset = dataclasses.replace(data, kind=kind or data.kind)
