@@ -30,7 +30,7 @@ def test_all_video_parts_train_on_an_h100_with_fused_attention():
         positions=vivit_jax.FlatSinePositions,
         pooling=Call(vivit_jax.AttentivePool, {"depth": 1}),
     )
-    plain_pools = (vivit_jax.MeanThenNormPool, vivit_jax.UnnormalisedMeanPool, vivit_jax.FirstPatchPool)
+    plain_pools = (vivit_jax.MeanThenNormPool, vivit_jax.FirstPatchPool)
 
     def make_with_every_pool(rngs):
         model = make(rngs=rngs)

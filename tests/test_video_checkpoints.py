@@ -93,6 +93,8 @@ def official_file(folder, path, encoder_prefix="", **more):
         "vjepa2_encoder",
         "vjepa2_classifier",
         "vjepa2_unusual",
+        "videomae_relu",
+        "vjepa2_silu",
     ],
 )
 def test_a_model_gives_what_transformers_does(models, case):
@@ -117,6 +119,33 @@ def test_an_official_videomae_file_gives_the_same(models, tmp_path, case, refere
     with pytest.raises(UserError, match="Give num_heads"):
         vivit_jax.from_pretrained(file)
     assert assert_matches(file, models / case / reference, num_heads=2).mean == IMAGENET_MEAN
+
+
+def test_an_official_videomae_may_have_layer_scale(models, tmp_path):
+    """Each scale undoes a division of its branch's last layer."""
+    tensors = dict(np.load(official_file(models / "videomae_first_patch", tmp_path / "plain.npz")))
+    rng = np.random.default_rng(0)
+    for block in ("module/blocks.0", "module/blocks.1"):
+        for name, layer in (("gamma_1", "attn.proj"), ("gamma_2", "mlp.fc2")):
+            scale = rng.uniform(0.5, 2, 28).astype(np.float32)
+            tensors[f"{block}.{name}"] = scale
+            tensors[f"{block}.{layer}.weight"] /= scale[:, None]
+            tensors[f"{block}.{layer}.bias"] /= scale
+    np.savez(tmp_path / "scaled.npz", **tensors)
+    assert_matches(tmp_path / "scaled.npz", models / "videomae_first_patch" / "io.npz", num_heads=2)
+
+
+def test_fine_tuning_keeps_the_pooler_and_resumes(models, videos, tmp_path, command):
+    source = models / "vjepa2_silu"
+    fields = {"init.source": source, "inputs.num_frames": 4, "inputs.crop_size": 12, "num_steps": 2}
+    arguments = ["train", "--config", "vivit/finetune", "--data", videos, "--workdir", tmp_path / "run"]
+    arguments += [f"--config.{name}={value}" for name, value in fields.items()]
+    command(*arguments)
+    command(*arguments)
+    before = vivit_jax.from_pretrained(source).backbone.encoder.pool
+    after = vivit_jax.from_pretrained(tmp_path / "run").backbone.encoder.pool
+    assert after.mlp.activation == "silu"
+    assert_close(after.query_token[...], before.query_token[...], 1e-2)
 
 
 def test_videomae_biases_may_have_their_first_names(models, tmp_path):
@@ -156,7 +185,7 @@ def test_a_converted_model_has_the_source_inputs(models, tmp_path, command, case
 @pytest.mark.parametrize(
     ("case", "changes", "message"),
     [
-        ("videomae_classifier", {"hidden_act": "mish"}, "mish"),
+        ("videomae_classifier", {"hidden_act": "laplace"}, "laplace"),
         ("videomae_classifier", {"model_type": "umt"}, "model_type='umt'"),
         ("videomae_classifier", {"auto_map": {}}, "auto_map"),
         ("videomae_classifier", {"num_hidden_layers": 3}, "num_hidden_layers=3"),
@@ -178,7 +207,6 @@ def test_what_cannot_be_loaded_exactly_is_refused_by_name(models, tmp_path, case
     ("tensor", "message"),
     [
         ("pos_embed", "use_learnable_pos_emb"),
-        ("blocks.0.gamma_1", "init_values"),
         ("blocks.0.attn.qkv.bias", "V-JEPA 2"),
     ],
 )

@@ -27,7 +27,6 @@ PART_SETS = {
         "backbone.pooling": bind(vivit_jax.MeanThenNormPool, norm_epsilon=1e-5),
     },
     "first_patch": {"backbone.pooling": vivit_jax.FirstPatchPool},
-    "unnormalised": {"backbone.pooling": vivit_jax.UnnormalisedMeanPool},
 }
 
 

@@ -55,6 +55,12 @@ CASES = {
         VJEPA2 | UNUSUAL | {"num_pooler_layers": 0, "hidden_size": 24, "num_attention_heads": 1},
         (9, 8, 8, 3),
     ),
+    "videomae_relu": (VideoMAEForVideoClassification, VIDEOMAE | {"hidden_act": "relu"}, (4, 8, 8, 3)),
+    "vjepa2_silu": (
+        VJEPA2ForVideoClassification,
+        VJEPA2 | {"hidden_act": "silu", "num_pooler_layers": 1},
+        (4, 8, 8, 3),
+    ),
     "vivit": (VivitForVideoClassification, VIVIT, (4, 8, 12, 3)),
 }
 # The same weights in a model that transformers has built for another clip.

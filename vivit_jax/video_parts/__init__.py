@@ -1,7 +1,7 @@
 """The parts that pretrained video transformers need. `vivit_jax` exports each name in `__all__`."""
 
 from vivit_jax.video_parts.attentive_pool import AttentivePool
-from vivit_jax.video_parts.pooling import FirstPatchPool, MeanThenNormPool, UnnormalisedMeanPool
+from vivit_jax.video_parts.pooling import FirstPatchPool, MeanThenNormPool
 from vivit_jax.video_parts.rotary import VideoRotaryAttention
 from vivit_jax.video_parts.sine_positions import FlatSinePositions
 
@@ -10,6 +10,5 @@ __all__ = [
     "FirstPatchPool",
     "FlatSinePositions",
     "MeanThenNormPool",
-    "UnnormalisedMeanPool",
     "VideoRotaryAttention",
 ]

@@ -14,14 +14,10 @@ class FirstPatchPool(Pool):
         return tokens[..., 0, :]
 
 
-class UnnormalisedMeanPool(MeanPool):
-    """The mean of the last block's tokens, in an encoder that has no final norm."""
+class MeanThenNormPool(MeanPool):
+    """The mean of the last block's tokens, and then a LayerNorm, with the blocks' epsilon unless given."""
 
     uses_final_norm = False
-
-
-class MeanThenNormPool(UnnormalisedMeanPool):
-    """That mean, and then a LayerNorm. Its `norm_epsilon` is the blocks' unless given."""
 
     def __init__(self, *, norm_epsilon: float | None = None, shape: TransformerShape, rngs: nnx.Rngs):
         epsilon = shape.norm_epsilon if norm_epsilon is None else norm_epsilon

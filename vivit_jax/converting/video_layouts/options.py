@@ -1,16 +1,20 @@
 """Reads the configs that transformers writes beside a video model."""
 
 import re
+import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vidjax.converting.containers import Container, _read_json
-from vidjax.converting.naming import describe_head, gelu_form, processor_range
+from vidjax.converting.naming import GELU_FORMS, describe_head, processor_range
 from vidjax.converting.source import Source
 from vidjax.errors import UserError
+from vidjax.model.calls import Call
 from vidjax.storage import as_path
 from vidjax.storage.hub import Repository
+from vivit_jax.block import Block
 from vivit_jax.converting.source import KERNEL
+from vivit_jax.image_parts.mlps import Activation, ActivationMlp
 
 IMAGENET_PIXELS = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 _VIDEO_PROCESSOR_FILE = "video_preprocessor_config.json"
@@ -64,9 +68,21 @@ def read_transformer(source: Source, options: Mapping[str, Any]) -> None:
     """Takes the fields that both families have. `options` is the config over the library's defaults."""
     source.settings["num_heads"] = options["num_attention_heads"]
     source.settings["norm_epsilon"] = options["layer_norm_eps"]
-    source.settings["gelu"] = gelu_form(source.name, options["hidden_act"])
+    source.settings["gelu"] = GELU_FORMS.get(options["hidden_act"], "erf")
+    if options["hidden_act"] not in GELU_FORMS:
+        block = source.settings.get("block", Call(Block))
+        source.settings["block"] = block.with_arguments(mlp=_mlp(source, options["hidden_act"]))
     describe_head(source, options)
     forget_placeholder_names(source)
+
+
+def _mlp(source: Source, hidden_act: str) -> Call:
+    activation = "silu" if hidden_act == "swish" else hidden_act
+    if activation not in typing.get_args(Activation):
+        raise UserError(
+            f"The checkpoint {source.name} sets hidden_act={hidden_act!r}, which cannot be loaded exactly."
+        )
+    return Call(ActivationMlp, {"activation": activation})
 
 
 def forget_placeholder_names(source: Source) -> None:

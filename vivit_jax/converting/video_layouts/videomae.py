@@ -11,7 +11,7 @@ from vidjax.converting.naming import torch_norm, under
 from vidjax.converting.source import Source
 from vidjax.errors import UserError
 from vidjax.model.calls import Call
-from vivit_jax.converting.source import KERNEL
+from vivit_jax.converting.source import ENCODER, KERNEL
 from vivit_jax.converting.video_layouts.options import (
     check_sizes,
     clip_shape,
@@ -20,7 +20,9 @@ from vivit_jax.converting.video_layouts.options import (
     read_transformer,
 )
 from vivit_jax.converting.video_layouts.tensors import POOL, QKV, take_model
-from vivit_jax.video_parts import FirstPatchPool, FlatSinePositions, MeanThenNormPool, UnnormalisedMeanPool
+from vivit_jax.image_parts.layer_scale import LayerScaleBlock
+from vivit_jax.image_parts.pooling import PatchPool
+from vivit_jax.video_parts import FirstPatchPool, FlatSinePositions, MeanThenNormPool
 
 _TRANSFORMERS_KERNEL = r"(videomae\.)?embeddings\.patch_embeddings\.projection\.weight"
 _OFFICIAL_KERNEL = r"(encoder\.)?patch_embed\.proj\.weight"
@@ -43,7 +45,7 @@ _RENAMINGS = {
     r"^classifier\.": "head.",
 }
 # What a field that a config leaves out stands for.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "num_frames": 16,
     "image_size": 224,
     "num_attention_heads": 12,
@@ -54,10 +56,9 @@ _NUM_HEADS_BY_WIDTH = {384: 6, 768: 12, 1024: 16, 1280: 16, 1408: 16}
 _TORCH_NORM_EPSILON = 1e-5
 _SOMETHING_SOMETHING_CLASSES = 174
 
-# Options of the authors' code that no released file uses, and other models that bear the same names.
+# An option of the authors' code that is off by default, and another model that bears the same names.
 _REFUSED = {
     r"pos_embed": "learned positions (use_learnable_pos_emb)",
-    r"blocks\.0\.gamma_1": "layer scale (init_values)",
     r"blocks\.0\.attn\.qkv\.bias": "a key bias, as the authors' V-JEPA 2 files do; use transformers' files",
 }
 
@@ -91,6 +92,8 @@ def _read(ledger: Ledger, container: Container) -> Source:
     has_final_norm = not config.get("use_mean_pooling", "norm.weight" not in ledger)
     source = take_model(ledger, biased=biased, has_final_norm=has_final_norm)
     source.settings["positions"] = Call(FlatSinePositions)
+    if "blocks.0.gamma_1" in ledger:
+        _take_layer_scales(source, ledger)
 
     if has_final_norm:
         source.settings["pooling"] = Call(FirstPatchPool) if "head/bias" in source.weights else "mean"
@@ -100,7 +103,7 @@ def _read(ledger: Ledger, container: Container) -> Source:
         epsilon = _TORCH_NORM_EPSILON if from_transformers else None
         source.settings["pooling"] = Call(MeanThenNormPool, {"norm_epsilon": epsilon})
     else:
-        source.settings["pooling"] = Call(UnnormalisedMeanPool)
+        source.settings["pooling"] = Call(PatchPool, {"norm": "none"})
 
     options = _DEFAULTS | config
     source.settings["input_shape"] = clip_shape(source, options["num_frames"], options["image_size"])
@@ -123,6 +126,14 @@ def _read_config(source: Source, config: dict[str, Any]) -> None:
     check_sizes(source, config, num_channels=channels, intermediate_size=source.settings["mlp_width"])
     read_transformer(source, _DEFAULTS | config)
     source.trained_shape = source.settings["input_shape"]
+
+
+def _take_layer_scales(source: Source, ledger: Ledger) -> None:
+    """The authors' code has them if `init_values` is positive."""
+    for branch, name in (("attention", "gamma_1"), ("mlp", "gamma_2")):
+        scales = [ledger.take(f"blocks.{index}.{name}") for index in range(source.settings["depth"])]
+        source.weights[f"{ENCODER}/blocks/stacked/scales/{branch}"] = np.stack(scales)
+    source.settings["block"] = Call(LayerScaleBlock)
 
 
 def _split_qkv(ledger: Ledger) -> None:

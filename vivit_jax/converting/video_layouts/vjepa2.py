@@ -47,7 +47,7 @@ _RENAMINGS = {
     r"^classifier\.": "head.",
 }
 # What a field that a config leaves out stands for.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "frames_per_clip": 64,
     "crop_size": 256,
     "num_attention_heads": 16,
@@ -96,6 +96,9 @@ def _read_config(source: Source, config: dict[str, Any]) -> None:
     check_sizes(source, config, in_chans=source.weights[KERNEL].shape[3])
     read_transformer(source, _DEFAULTS | config)
     source.trained_shape = source.settings["input_shape"]
+    pooling = source.settings["pooling"]
+    if isinstance(pooling, Call) and "block" in source.settings:  # The pooler has the blocks' activation.
+        source.settings["pooling"] = pooling.with_arguments(mlp=source.settings["block"].arguments["mlp"])
 
 
 def _take_pooler(ledger: Ledger, depth: int) -> Weights:
