@@ -12,6 +12,7 @@ import vidjax
 from tests.support import flags
 from vidjax.checkpoints.run import Run
 from vidjax.evaluation.findings import Findings
+from vidjax.report import charts
 from vidjax.report.page import render
 
 HOSTILE = '<img src=x onerror=alert(1)> & "$x^$" {{ 7 * 7 }}'
@@ -103,6 +104,20 @@ def test_400_classes_get_a_labelled_excerpt_and_an_overview(trained):
     assert "c6 → c393: 7 of 16" in page.text
     assert sum(tag == "rect" for tag, _ in page.tags) == 600
     assert sum(tag == "td" for tag, _ in page.tags) < 700
+
+
+@pytest.mark.parametrize("value", [0.000123, -123456.7])
+def test_long_tick_labels_stay_inside_the_chart(value, monkeypatch):
+    figures = []
+    monkeypatch.setattr(charts, "_encode", figures.append)
+    charts.curves([[{"step": 100_000 * step, "loss": value * (1 + step / 50)} for step in range(5)]])
+    charts.scatter_plot([[value, 2 * value], [3 * value, value]], "blue")
+    assert len(figures) == 2
+    for figure in figures:
+        figure.draw_without_rendering()
+        drawn = figure.axes[0].get_tightbbox()
+        assert figure.bbox.contains(*drawn.min)
+        assert figure.bbox.contains(*drawn.max)
 
 
 def test_other_data_can_be_scored(run_copy, videos, tmp_path, command):

@@ -53,8 +53,8 @@ def _runs_at(run: Run) -> list[Run]:
     if run.exists():
         return [run]
     folder = run.path
-    children = list(folder.iterdir()) if folder.is_dir() else []
-    children.sort(key=lambda child: natural_order(child.name))
+    names = [child.name for child in folder.iterdir()] if folder.is_dir() else []
+    children = [folder / name for name in sorted(names, key=natural_order)]
     inside = [Run(child) for child in children if child.is_dir() and Run(child).exists()]
     if not inside:
         problem = "is neither a run directory nor a folder of runs" if folder.exists() else "does not exist"

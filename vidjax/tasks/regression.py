@@ -126,7 +126,7 @@ class Regression(Task):
         """
         errors = outputs.astype(np.float64) - targets
         overall = _error_metrics(errors)
-        by_column = {}
+        by_column: dict[str, float] = {}
         correlations = []
         for column, name in enumerate(self.output_names):
             metrics = _error_metrics(errors[:, column])

@@ -1,6 +1,6 @@
 """Video re-encoded for random access: how one example is written into a shard, and read back.
 
-An example is its frames' packets, then a table with a row for each frame, then its sound as an M4A file.
+An example is its frames' packets, then a table with a row for each frame, then its audio as an M4A file.
 There is no container to parse. Every `GROUP`-th frame is a keyframe, and no frame refers to a later one.
 """
 
@@ -174,14 +174,14 @@ def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, f
         ):
             table[index] = (table[index]["timestamp"], shard.tell(), len(packet), zlib.crc32(packet))
             shard.write(packet)
-    sound = b""
+    audio = b""
     problem = None
     try:
-        sound = _encode_sound(example.storage.audio(example.path, _AUDIO_RATE, begin, seconds))
+        audio = _encode_audio(example.storage.audio(example.path, _AUDIO_RATE, begin, seconds))
     except MediaError as error:
         problem = str(error)
     offset = shard.tell()
-    shard.write(table.tobytes() + sound)
+    shard.write(table.tobytes() + audio)
     return {
         "offset": offset,
         "num_frames": len(table),
@@ -189,7 +189,7 @@ def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, f
         "height": height,
         "width": width,
         "duration": begin + seconds,
-        "audio_length": len(sound),
+        "audio_length": len(audio),
         "audio_start": begin,
         "audio_problem": problem,
     }
@@ -221,7 +221,7 @@ def _encode(video: Footage, indices: np.ndarray, size: Size, quality: int) -> It
     yield from map(bytes, encoder.encode())
 
 
-def _encode_sound(samples: np.ndarray) -> bytes:
+def _encode_audio(samples: np.ndarray) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("aac", rate=_AUDIO_RATE, layout="mono", bit_rate=_AUDIO_BIT_RATE)
