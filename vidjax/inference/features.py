@@ -63,7 +63,9 @@ class FeatureChoice:
             raise UserError(f"{name} does not define `unpooled`, so it gives only its pooled features.")
         if self.layer is None:
             return backbone.unpooled(batch)
-        stacks = [layer for _, layer in nnx.iter_modules(backbone) if isinstance(layer, BlockStack)]
+        stacks: list[BlockStack] = [
+            layer for _, layer in nnx.iter_modules(backbone) if isinstance(layer, BlockStack)
+        ]
         is_on_grid = jax.eval_shape(lambda: backbone.unpooled(batch)).ndim == _GRID_AXES
         if not (stacks and is_on_grid):
             raise UserError(f"A {name} has neither stages nor one stack of blocks to choose a layer from.")

@@ -35,7 +35,7 @@ from vidjax.storage import (
     PathLike,
     as_path,
 )
-from vidjax.tasks import MaskPrediction, Prediction, Task
+from vidjax.tasks import MaskPrediction, NumericPrediction, Prediction, Task
 
 _VIEW_FIELDS = ("num_clips", "num_crops")
 
@@ -153,7 +153,8 @@ class Model:
         logits = outputs.reshape(len(outputs), -1)  # [views, K]
         best_view = np.argmax(logits[:, column] - logits.mean(axis=1))
         view = self.description.inputs.views(example)[best_view]
-        caption = f"{prediction.prediction} ({prediction.score:.0%})  {example.file_name}"
+        probability = "" if isinstance(prediction, NumericPrediction) else f" ({prediction.score:.0%})"
+        caption = f"{prediction.prediction}{probability}  {example.file_name}"
         return self._focus_painter()(self._live.weights, view, column, caption)
 
     def embed(
@@ -228,7 +229,7 @@ class Model:
         task = self._task()
         description = self._with_views(num_clips=num_clips, num_crops=num_crops)
         scorer = self._scorer(description)
-        dataset = open_dataset(data, description.inputs.kind)
+        dataset = open_dataset(data, description.inputs.kind, task.numeric_columns)
         history = description.history
         references: Sequence[Example] = ()
         if task.num_references and description.task_call and dataset.class_names:
