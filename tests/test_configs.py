@@ -29,6 +29,8 @@ def fields(name="vivit/finetune", **overrides):
 def test_every_config_builds_a_model_of_the_right_shape(name):
     # The size and patch that `vivit/finetune` would read from its checkpoint.
     from_source = {"backbone.size": "S"} if name.startswith("vivit/finetune") else {}
+    if name == "vivit/finetune:dinov2":
+        from_source["backbone.tubelet_size"] = (2, 14, 14)
     experiment = Experiment.from_config(load_config(name, from_source))
     description = Description(
         experiment.inputs, experiment.backbone, experiment.task, ("turn left", "turn right", "open door")
