@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 from tests.compiler import needs_compiler
+from tests.image_part_models import CLIP_SHAPE, blueprint, features
 from vidjax.hardware import ACCELERATORS
 from vidjax.layers import Noise, attention, conv3d
 from vidjax.parallel import sharding
@@ -99,3 +100,13 @@ def test_a_strided_pointwise_convolution_trains(side, strides, dtype):
 
     program = compiled_gradient(shortcut, [(8, 4, side, side, 64), (1, 1, 1, 64, 128)], dtype)
     assert "__cudnn$conv" in program
+
+
+def test_the_parts_of_image_vits_train():
+    names = list(blueprint.shapes)
+
+    def all_models(clips, *arrays):
+        return features({name: array[0] for name, array in zip(names, arrays, strict=True)}, clips)
+
+    shapes = [(2, *CLIP_SHAPE), *((1, *blueprint.shapes[name].shape) for name in names)]
+    assert FUSED_BACKWARD in compiled_gradient(all_models, shapes)

@@ -179,14 +179,14 @@ def test_the_account_names_what_is_dropped_and_what_is_new(caplog):
 @pytest.mark.parametrize(
     ("tensor", "message"),
     [
-        ("blocks.0.ls1.gamma", "layer scale"),
-        ("encoder.layer.0.layer_scale1.lambda1", "layer scale"),
-        ("reg_token", "register tokens"),
-        ("embeddings.register_tokens", "register tokens"),
+        ("blocks.0.ls1.gamma", r"no tensor blocks.0.ls2.gamma"),
+        ("encoder.layer.0.layer_scale1.lambda1", r"no place for.*layer_scale1"),
+        ("embeddings.register_tokens", r"no place for.*register_tokens"),
+        ("blocks.0.attn.q_norm.weight", "query and key norms"),
         ("dist_token", "distillation token"),
         ("deit.embeddings.distillation_token", "distillation token"),
-        ("norm_pre.weight", "norm before the first block"),
-        ("fc_norm.weight", "norm after pooling"),
+        ("norm_pre.weight", "no tensor norm_pre.bias"),
+        ("fc_norm.weight", r"no place for.*fc_norm.weight"),
         ("blocks.1.adapter.weight", r"no place for.*blocks.1.adapter.weight"),
     ],
 )
@@ -210,10 +210,13 @@ def test_a_missing_tensor_is_refused_by_name(tmp_path, tensor):
 @pytest.mark.parametrize(
     ("case", "config", "message"),
     [
-        ("transformers", {"hidden_act": "quick_gelu"}, "quick_gelu"),
+        ("transformers", {"hidden_act": "laplace"}, "laplace"),
         ("transformers", {"model_type": "beit"}, "is a beit"),
         ("timm", {"architecture": "vit_base_patch16_rpn_224"}, "rpn"),
-        ("timm", {"model_args": {"global_pool": "avg"}}, "global_pool"),
+        ("timm", {"model_args": {"global_pool": "prr"}}, "global_pool"),
+        ("timm", {"model_args": {"pool_include_prefix": True}}, "pool_include_prefix=True"),
+        ("timm", {"model_args": {"norm_layer": "rmsnorm"}}, "norm_layer"),
+        ("transformers", {"model_type": "siglip2_vision_model"}, "NaFlex"),
     ],
 )
 def test_another_function_with_the_same_tensors_is_refused(tmp_path, case, config, message):

@@ -166,9 +166,7 @@ class ViViT(nnx.Module):
     def unpooled(self, clips: jax.Array, *, key: jax.Array | None = None) -> jax.Array:
         """Features [B, time, row, column, width] for dense heads. In Model 2, the spatial encoder's."""
         tokens = self.encoder(self._embed(clips), self._noise(key))
-        if self.encoder.class_token is not None:
-            tokens = tokens[..., 1:, :]
-        return tokens.reshape(len(clips), *self.grid, self.shape.width)
+        return self.encoder.pool.unpooled(tokens).reshape(len(clips), *self.grid, self.width)
 
     def attention_map(self, clips: jax.Array) -> jax.Array:
         """Each token's weight [B, time, row, column] in the pooled features, by attention rollout."""

@@ -29,6 +29,10 @@ class Pool(nnx.Module, abc.ABC):
     def __call__(self, tokens: jax.Array) -> jax.Array:
         """Maps [B, ..., N, D] to [B, ..., D]."""
 
+    def unpooled(self, tokens: jax.Array) -> jax.Array:
+        """Each patch's features, as wide as the pooled ones."""
+        return tokens[..., 1:, :] if self.uses_class_token else tokens
+
 
 class ClassTokenPool(Pool):
     uses_class_token = True

@@ -57,9 +57,12 @@ def read_container(source: storage.PathLike) -> Container:
         path = index if index.exists() else _download(name)
     if path.is_dir():
         path = _weights_file(path)  # type: ignore[type-var]
-    configs = (_read_json(path.with_name(file)) for file in ("config.json", "preprocessor_config.json"))
+    config = _read_json(path.with_name("config.json"))
+    # A model that takes text too may keep its image processor's settings inside its whole processor's.
+    nested = _read_json(path.with_name("processor_config.json")).get("image_processor")
+    preprocessor = nested or _read_json(path.with_name("preprocessor_config.json"))
     with _on_this_machine(path) as local:
-        return Container(name, _read_tensors(local), *configs)
+        return Container(name, _read_tensors(local), config, preprocessor)
 
 
 @contextlib.contextmanager
@@ -89,6 +92,8 @@ def _download(name: str) -> Path:
         raise repository.not_found("checkpoint")
     if "model_type" in _read_json(config):
         repository.fetch("preprocessor_config.json")
+    if "vision_config" in _read_json(config):
+        repository.fetch("processor_config.json")
     for shard in _shards(weights):
         repository.fetch(shard)
     return weights

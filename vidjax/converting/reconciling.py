@@ -71,6 +71,9 @@ def reconcile(source: Source, wanted: Call, family: Family, *, for_training: boo
     for name, held in stated.items():
         if name in ("input_shape", *family.shorthands) or (name in REGULARISERS and name in arguments):
             continue
+        if isinstance(held, Call) and is_part(chosen.get(name)) and name not in family.needs_training:
+            # A bare class chooses none of its settings, so it keeps the checkpoint's, such as a block's MLP.
+            arguments[name] = Call(chosen[name])
         if isinstance(held, Call) and isinstance(arguments.get(name), Call):
             arguments[name] = _reconcile_part(source, f"backbone.{name}", arguments[name], held, result)
         elif name not in chosen:

@@ -130,9 +130,7 @@ def _with_config(
         raise UserError(
             f"The config.json beside {ledger.source} describes another model: its hidden_size differs."
         )
-    clip_size = (config.get("num_frames", 1), *height_and_width(config.get("image_size", 224)))
-    if model_type == "vivit" and "num_frames" not in config:
-        clip_size = tuple(config.get("video_size", (32, *clip_size[1:])))
+    num_frames = config.get("num_frames", 32) if model_type == "vivit" else 1
     has_pooling_head = config.get("vision_use_head", True)
     return dataclasses.replace(
         usual,
@@ -141,7 +139,7 @@ def _with_config(
         norm_epsilon=config.get("layer_norm_eps", usual.norm_epsilon),
         pooling=usual.pooling if has_pooling_head else "avg",
         rotary_base=usual.rotary_base and config.get("rope_theta", usual.rotary_base),
-        clip_size=clip_size,
+        clip_size=(num_frames, *height_and_width(config.get("image_size", 224))),
     )
 
 

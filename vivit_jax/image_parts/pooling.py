@@ -42,7 +42,7 @@ class PatchPool(Pool):
         self.norm = LayerNorm(shape.width, epsilon=shape.norm_epsilon, rngs=rngs) if norm == "after" else None
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        patches = tokens[..., 1:, :] if self.uses_class_token else tokens
+        patches = self.unpooled(tokens)
         if self.reduction == "mean":
             pooled = patches.mean(axis=-2)
         elif self.reduction == "max":
@@ -60,6 +60,11 @@ class ClassAndMeanPool(Pool):
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
         return jnp.concatenate([tokens[..., 0, :], tokens[..., 1:, :].mean(axis=-2)], axis=-1)
+
+    def unpooled(self, tokens: jax.Array) -> jax.Array:
+        """The class token beside each patch, so that their mean is the pooled features."""
+        patches = super().unpooled(tokens)
+        return jnp.concatenate([jnp.broadcast_to(tokens[..., :1, :], patches.shape), patches], axis=-1)
 
 
 class LatentAttentionPool(Pool):
@@ -82,7 +87,7 @@ class LatentAttentionPool(Pool):
         self.mlp = mlp(shape=shape, rngs=rngs)
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        patches = tokens[..., 1:, :] if self.uses_class_token else tokens
+        patches = self.unpooled(tokens)
         latent = jnp.broadcast_to(self.latent[...].astype(tokens.dtype), patches[..., :1, :].shape)
         projections = (self.query(latent), *jnp.split(self.key_value(patches), 2, axis=-1))
         query, key, value = (
