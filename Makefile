@@ -35,7 +35,7 @@ test-slow: $(INSTALLED)
 COMPILER_TESTS := JAX_PLATFORMS=cpu .venv-compile/bin/pytest
 
 test-compile: .venv-compile/installed
-	$(COMPILER_TESTS) --numprocesses 2 tests/test_gpu_kernels.py tests/test_plan_compile.py -m 'not every_config'
+	$(COMPILER_TESTS) --numprocesses 2 tests/test_gpu_*.py tests/test_plan_compile.py -m 'not every_config'
 
 compile-configs: .venv-compile/installed
 	$(COMPILER_TESTS) --verbose -rP tests/test_plan_compile.py -m every_config

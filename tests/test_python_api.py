@@ -33,12 +33,9 @@ def test_arrays_train_evaluate_and_predict(tmp_path):
 
 
 def test_a_scratch_config_starts_from_a_run(trained, videos, tmp_path):
-    overrides = TINY | {
-        "init.source": str(trained),
-        "num_steps": 1,
-        "learning_rate": 1e-9,
-        "backbone.width": 64,
-    }
+    # The config's own width is 64, and gives way to the run's.
+    overrides = {name: value for name, value in TINY.items() if not name.startswith("backbone.")}
+    overrides |= {"init.source": str(trained), "num_steps": 1, "learning_rate": 1e-9}
     scores = [
         [result.score for result in model.predict(videos / "test")]
         for model in (vidjax.train("vivit/demo", videos, tmp_path, overrides), vidjax.load(trained))

@@ -29,7 +29,8 @@ from vidjax.workflows.sweeps import sweep_runs
 
 def set_scores(run, scores):
     rows = [
-        row | {"val_score": scores[row["step"]]} if "val_score" in row else row for row in Run(run).metrics()
+        row | dict.fromkeys(("val_score", "val_top1"), scores[row["step"]]) if "val_score" in row else row
+        for row in Run(run).metrics()
     ]
     Run(run).metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
 

@@ -135,7 +135,11 @@ def add_model(parser: argparse.ArgumentParser, *, to_run: bool = True) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="a run directory, or a saved model's folder or Hub name"
     )
-    parser.add_argument("--checkpoint", default="last", help="of a run: last (default), best, or a step")
+    parser.add_argument(
+        "--checkpoint",
+        default="last",
+        help="of a run: last (default), best, or a step; add :raw for the weights behind an average",
+    )
     parser.set_defaults(batch_size=None, precision="auto")
     if to_run:
         parser.add_argument(

@@ -63,7 +63,7 @@ class FeatureChoice:
             raise UserError(f"{name} does not define `unpooled`, so it gives only its pooled features.")
         if self.layer is None:
             return backbone.unpooled(batch)
-        stacks: list[BlockStack] = [
+        stacks: list[Any] = [
             layer for _, layer in nnx.iter_modules(backbone) if isinstance(layer, BlockStack)
         ]
         is_on_grid = jax.eval_shape(lambda: backbone.unpooled(batch)).ndim == _GRID_AXES

@@ -53,7 +53,7 @@ def load(
     """Opens a run directory, or a saved model by its folder or its name on the Hugging Face Hub.
 
     Args:
-        checkpoint: for a run: "last", "best" or a step.
+        checkpoint: for a run: "last", "best" or a step. ":raw" after it gives the weights behind an average.
         batch_size: views in one batch. It changes speed and memory, not results.
         trusted_modules: modules outside this project from which the model may import its classes.
     """

@@ -33,6 +33,7 @@ def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
         record = run.read()
         colour = run_colour(number)
         section: dict[str, Any] = {"name": names[number], "colour": colour, "config": _fields(record)}
+        section["final_step"] = run.final_step(record)
         sections.append(section | _progress(log, record) | _results(found, colour))
 
     environment = jinja2.Environment(

@@ -21,6 +21,7 @@ class Spread:
     metric: str
     varied: str
     scores: dict[str, float]
+    stops_early: bool = False
 
     @property
     def mean(self) -> float:
@@ -33,20 +34,24 @@ class Spread:
 
     def __str__(self) -> str:
         scores = self.scores.values()
+        caveat = (
+            " These runs stop early on the same validation, so it is optimistic." if self.stops_early else ""
+        )
         return (
             f"Validation {self.metric} over {len(scores)} {self.varied}: mean {self.mean:.4f}, standard "
             f"deviation {self.standard_deviation:.4f}, from {min(scores):.4f} to {max(scores):.4f} "
-            f"({', '.join(self.scores)})."
+            f"({', '.join(self.scores)}).{caveat}"
         )
 
 
 def spreads(runs: Mapping[str, Run]) -> list[Spread]:
     """One for each experiment that was repeated. A run counts once its last step has been validated."""
-    # By experiment and metric, and then by seed and fold: a run's name and its result.
-    repeats: dict[tuple[str, str], dict[SeedAndFold, tuple[str, float]]] = defaultdict(dict)
+    # By experiment, metric and whether it stops early, and then by seed and fold: a run's name and its result.
+    repeats: dict[tuple[str, str, bool], dict[SeedAndFold, tuple[str, float]]] = defaultdict(dict)
     for name, run in runs.items():
         record = run.read()
-        final_rows = [row for row in run.metrics() if SCORE in row and row["step"] == record["num_steps"]]
+        final_step = run.final_step(record)
+        final_rows = [row for row in run.metrics() if SCORE in row and row["step"] == final_step]
         if not final_rows:
             continue
         row = final_rows[-1]
@@ -55,11 +60,11 @@ def spreads(runs: Mapping[str, Run]) -> list[Spread]:
         seed = config.pop("seed")
         fold = options.pop("fold", None)
         experiment = json.dumps([config, options, record["data"]["location"]], sort_keys=True)
-        results = repeats[experiment, metric_name(row)]
+        results = repeats[experiment, metric_name(row), config.get("early_stopping_patience") is not None]
         results.setdefault((seed, fold), (name, metric_value(row)))
     return [
-        Spread(metric, _varied(list(results)), dict(results.values()))
-        for (_, metric), results in repeats.items()
+        Spread(metric, _varied(list(results)), dict(results.values()), stops_early)
+        for (_, metric, stops_early), results in repeats.items()
         if len(results) > 1
     ]
 

@@ -294,9 +294,10 @@ class _Loop:
 
     def _announce(self, start: int) -> None:
         job = self.job
+        outputs = "numeric column(s)" if job.dataset.has_values else "classes"
         logger.info(
             f"{len(job.train)} training and {len(job.validation)} validation examples in "
-            f"{len(job.description.class_names)} classes; {job.learner.blueprint.num_parameters:,} "
+            f"{len(job.description.class_names)} {outputs}; {job.learner.blueprint.num_parameters:,} "
             f"parameters; {job.num_steps} steps of {self.experiment.batch_size} in {job.learner.dtype} on "
             f"{job.mesh.size} x {jax.devices()[0].device_kind} (fsdp {job.mesh.shape['fsdp']})."
         )

@@ -11,13 +11,13 @@ from ml_collections import ConfigDict
 
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config, override, read_config_file, split_name, with_variants
-from vidjax.data.sources import open_dataset
 from vidjax.data.sources.location import Data
 from vidjax.errors import UserError, suggest
 from vidjax.parallel.hosts import is_lead_host
 from vidjax.report.spread import spreads
 from vidjax.storage import as_path
 from vidjax.training.experiment import Experiment
+from vidjax.training.job import open_training_data
 from vidjax.training.loop import train
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def sweep_runs(
 
 
 def _each_fold(experiment: Experiment, data: Data) -> list[str]:
-    dataset = open_dataset(dataclasses.replace(data, fold=None), experiment.inputs.build().kind)
+    dataset = open_training_data(experiment, dataclasses.replace(data, fold=None))
     num_folds = _NUM_OFFICIAL_FOLDS if dataset.has_own_folds else data.folds
     return [f"data.fold={fold}" for fold in range(1, num_folds + 1)]
 
