@@ -29,7 +29,13 @@ pytestmark = [pytest.mark.slow, needs_peers]
 WRITER = Path(__file__).with_name("write_image_vits.py")
 CASES = [*TRANSFORMERS_CASES, *TIMM_CASES]
 # Between them, these have every part.
-ALL_PARTS = ["dinov3_gated", "dinov2_registers_classifier", "clip_classifier", "timm_siglip2", "timm_mae"]
+ALL_PARTS = [
+    "timm_dinov3_gated",
+    "dinov2_registers_classifier",
+    "clip_classifier",
+    "timm_siglip2",
+    "timm_mae",
+]
 
 
 @pytest.fixture(scope="module")
@@ -103,10 +109,7 @@ def test_each_variant_takes_the_weights_and_stays_in_bfloat16(written, case, var
         written / case, **{"backbone.variant": variant, "inputs.crop_size": 8}
     )
     fresh = [name for name in description.blueprint.shapes if name not in weights]
-    assert all(
-        name.startswith(("head/", "backbone/temporal_encoder/")) or "position_encoding" in name
-        for name in fresh
-    )
+    assert all(name.startswith(("head/", "backbone/temporal_encoder/")) for name in fresh)
 
     def features(clips):
         backbone = description.backbone_call.build(input_shape=clips.shape[1:], rngs=nnx.Rngs(0))

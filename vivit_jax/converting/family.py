@@ -13,12 +13,13 @@ from vidjax.converting.resize import KernelInit, extend_in_time, resize_grid
 from vidjax.converting.source import Source
 from vidjax.errors import UserError, check_choice
 from vidjax.model.blueprint import Weights
-from vidjax.model.calls import Call
+from vidjax.model.calls import Call, is_same
 from vivit_jax.converting import video_layouts
 from vivit_jax.converting.flax_layouts import FLAX
 from vivit_jax.converting.settings import infer_settings
 from vivit_jax.converting.source import ENCODER, KERNEL, TEMPORAL_ENCODER, check_plain
 from vivit_jax.converting.torch_layouts import TORCH
+from vivit_jax.image_parts.rotary import TimePositions
 from vivit_jax.model import ViViT
 from vivit_jax.sizes import SIZES
 
@@ -76,6 +77,10 @@ class ViViTFamily(Family, backbone=ViViT):
         if source.is_image and backbone.arguments.get("variant") == "factorised_self_attention":
             copied = _temporal_attention(weights, self.temporal_attention_init)
             weights |= {name: array for name, array in copied.items() if name in shapes}
+        times = f"{ENCODER}/position_encoding/positions"
+        if source.is_image and is_same(backbone.arguments.get("positions"), TimePositions):
+            # Zeros leave the source's function as it was, so they are not fresh layers below its head.
+            weights[times] = np.zeros(shapes[times].shape, np.float32)
 
         _fit_temporal_encoder(source, shapes)
         for encoder in (ENCODER, TEMPORAL_ENCODER):
