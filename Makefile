@@ -23,7 +23,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest $(PARALLEL) -m 'not slow and not download and not compiler'
 
-test-slow: $(INSTALLED)
+test-slow: $(INSTALLED) .venv-peers
 	$(BIN)/pytest $(PARALLEL) -m '(slow or download) and not compiler'
 
 # The CUDA compiler gets its own environment: beside it, JAX warns on every machine that has no GPU.

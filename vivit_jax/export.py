@@ -196,8 +196,11 @@ def _model_config(model: ViViT, description: Description, weights: Weights) -> d
     }
     if task:
         labels = "multi_label" if isinstance(task, MultiLabelClassification) else "single_label"
-        config["id2label"] = dict(enumerate(task.output_names))
-        config["label2id"] = {name: index for index, name in enumerate(task.output_names)}
+        names = tuple(task.output_names)
+        if names == task.numbered_classes(len(names)):
+            names = tuple(f"LABEL_{name}" for name in names)  # transformers' own placeholders.
+        config["id2label"] = dict(enumerate(names))
+        config["label2id"] = {name: index for index, name in enumerate(names)}
         config["problem_type"] = f"{labels}_classification"
     return config
 

@@ -1,7 +1,7 @@
 """Which of a backbone's features `embed` gives: pooled, for each frame or for each token, and from where."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np

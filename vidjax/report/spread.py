@@ -46,7 +46,7 @@ class Spread:
 
 def spreads(runs: Mapping[str, Run]) -> list[Spread]:
     """One for each experiment that was repeated. A run counts once its last step has been validated."""
-    # By experiment, metric and whether it stops early, and then by seed and fold: a run's name and its result.
+    # By experiment, metric and early stopping, and then by seed and fold: a run's name and its result.
     repeats: dict[tuple[str, str, bool], dict[SeedAndFold, tuple[str, float]]] = defaultdict(dict)
     for name, run in runs.items():
         record = run.read()
