@@ -63,9 +63,8 @@ class FeatureChoice:
             raise UserError(f"{name} does not define `unpooled`, so it gives only its pooled features.")
         if self.layer is None:
             return backbone.unpooled(batch)
-        stacks: list[Any] = [
-            layer for _, layer in nnx.iter_modules(backbone) if isinstance(layer, BlockStack)
-        ]
+        layers = nnx.iter_modules(cast(nnx.Module, backbone))
+        stacks = [layer for _, layer in layers if isinstance(layer, BlockStack)]
         is_on_grid = jax.eval_shape(lambda: backbone.unpooled(batch)).ndim == _GRID_AXES
         if not (stacks and is_on_grid):
             raise UserError(f"A {name} has neither stages nor one stack of blocks to choose a layer from.")
