@@ -98,6 +98,8 @@ class R3D(nnx.Module):
         zero_init_residual: starts each block equal to its shortcut. The official code does not.
     """
 
+    head_std = 0.01
+
     def __init__(
         self,
         *,

@@ -58,6 +58,8 @@ class MorphMLP(StochasticModule):
         stochastic_depth: the drop rate of the last block. It rises linearly from 0 at the first.
     """
 
+    head_std = 0.02
+
     def __init__(
         self,
         *,

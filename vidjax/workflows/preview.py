@@ -26,13 +26,13 @@ from vidjax.training.step import augmented
 def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: int, count: int) -> None:
     path = as_path(output)
     experiment = Experiment.from_config(config)
-    inputs = experiment.inputs.build()
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif") or min(step, count) < 1:
         raise UserError(
             "--output must be a .png, .jpg or .gif file, and --step and --count must be positive."
         )
     check_output(path, command="preview")
     dataset = open_training_data(experiment, data)
+    inputs = _inputs(experiment)
     read = [example.path for example in dataset.for_evaluation("all") if example.file_name == path.name]
     if split == "train":
         drawn, captions = _training_batch(experiment, inputs, dataset, step, count)
@@ -46,6 +46,14 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
             first.save(file, save_all=True, append_images=rest, loop=0, duration=milliseconds)
         else:
             drawing.strips(pixels, captions).save(file)
+
+
+def _inputs(experiment: Experiment) -> Inputs:
+    """A checkpoint can change the crop and the frame spacing. A shipped config already fits its own."""
+    if experiment.init is None or not experiment.init.is_chosen("source"):
+        return experiment.inputs.build()
+    pretrained = experiment.convert(experiment.init, for_training=True)
+    return pretrained.without_head("a preview needs none").describe(experiment.inputs, None, ()).inputs
 
 
 def _training_batch(
