@@ -1,4 +1,4 @@
-"""What version 0.1.0 wrote must open in every later one. Never regenerate these files; add to them."""
+"""What a released version wrote must open in every later one. Never regenerate these files; add to them."""
 
 import json
 import shutil
@@ -63,3 +63,21 @@ def test_a_run_that_started_from_a_model_resumes_with_the_flag_that_was_ignored(
     command(*arguments)
     assert_close(losses(run), [(1, 1.44849), (2, 1.36439), (3, 1.31972), (4, 1.4405)], 2e-3)
     command(*arguments)  # Its record is now this version's.
+
+
+def test_version_2_opens_keeps_its_hold_out_and_resumes(tmp_path, command):
+    stored = STORED.with_name("version_2")
+    expected = json.loads((stored / "expected.json").read_text())
+    examples = open_dataset(stored / "prepared", "video").for_evaluation("all")
+    assert [list(example.labels) for example in examples] == expected["labels"]
+    brightness = [VideoClips(crop_size=16).views(example).mean() for example in examples]
+    assert_close(brightness, expected["brightness"], 0.5)
+    for name in ("run", "model"):
+        result = vidjax.load(stored / name).evaluate(stored / "prepared")
+        assert [example.path for example in result.examples] == expected["held_out"]
+        assert_close(result.outputs, expected["logits"], 2e-3)
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    command(
+        "train", *expected["flags"], "--config.num_steps=6", "--data", stored / "prepared", "--workdir", run
+    )
+    assert_close(losses(run), expected["losses_when_resumed"], 2e-3)
