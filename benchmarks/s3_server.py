@@ -55,7 +55,10 @@ class S3Server:
     def _ask(self, command: str) -> str:
         assert self._process.stdin is not None and self._process.stdout is not None
         print(command, file=self._process.stdin, flush=True)
-        return self._process.stdout.readline().strip()
+        answer = self._process.stdout.readline().strip()
+        if not answer:
+            raise RuntimeError("The S3 server has ended; its error is above.")
+        return answer
 
 
 class _Service:

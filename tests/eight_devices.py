@@ -11,7 +11,7 @@ jax.config.update("jax_num_cpu_devices", 8)
 
 from tests.test_train_step import Plain  # noqa: E402
 from vidjax.config import bind, load_config  # noqa: E402
-from vidjax.training import sharding  # noqa: E402
+from vidjax.parallel import sharding  # noqa: E402
 from vidjax.training.experiment import Experiment  # noqa: E402
 
 mesh = sharding.make_mesh(fsdp=8)
