@@ -67,9 +67,8 @@ def test_the_page_runs(page, desk, command, monkeypatch):
         elif language == "python":
             exec(compile(code, str(page), "exec"), {"__name__": "manual"})
         else:
-            for program, *arguments in filter(
-                None, (shlex.split(line, comments=True) for line in code.splitlines())
-            ):
+            lines = code.replace("\\\n", " ").splitlines()
+            for program, *arguments in filter(None, (shlex.split(line, comments=True) for line in lines)):
                 assert program == "vidjax"
                 command(
                     *arguments,
