@@ -21,7 +21,8 @@ def remux(source, target):
 
 def reencode(source, target, side):
     with Video(source) as video, av.open(str(target), "w") as writer:
-        stream = writer.add_stream("libx264", rate=25, width=side, height=side, options={"crf": "26"})
+        options = {"crf": "26", "x264-params": "cpu-independent=1"}
+        stream = writer.add_stream("libx264", rate=25, width=side, height=side, options=options)
         for frame in video.read(size=(side, side)):
             writer.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         writer.mux(stream.encode())

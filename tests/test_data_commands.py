@@ -11,6 +11,7 @@ from PIL import Image
 from tests.support import flags, snapshot
 from vidjax.data import Data, MediaError, VideoClips, read_video
 from vidjax.data.sources import open_dataset, packed
+from vidjax.data.synthetic import write_motion_dataset
 
 MEDIA = Path(__file__).parent / "media"
 
@@ -157,3 +158,14 @@ def test_preview_shows_the_augmentation_of_a_step(command, videos, tmp_path):
     with Image.open(tmp_path / "batch.gif") as picture:
         assert picture.n_frames == 8
         assert np.ptp(np.asarray(picture.convert("RGB")), axis=-1).max() == 0
+
+
+def test_generating_and_preparing_give_the_same_bytes_each_time(command, tmp_path):
+    results = []
+    for name in "abc":
+        write_motion_dataset(tmp_path / name / "videos", train=2, val=0, test=0)
+        command("prepare", tmp_path / name / "videos", tmp_path / name / "prepared")
+        files = sorted(path for path in (tmp_path / name).rglob("*") if path.suffix in (".mp4", ".shard"))
+        results.append([path.read_bytes() for path in files])
+    assert len(results[0]) == 16
+    assert results[0] == results[1] == results[2]

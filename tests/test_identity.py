@@ -47,7 +47,9 @@ def write_with_audio(path, frames, samples, codec="aac"):
     with av.open(str(path), "w") as container:
         audio = container.add_stream(codec, rate=16000, layout="mono")
         if frames is not None:
-            video = container.add_stream("libx264", rate=25, width=64, height=64)
+            video = container.add_stream(
+                "libx264", rate=25, width=64, height=64, options={"x264-params": "cpu-independent=1"}
+            )
             video.thread_count, video.codec_context.gop_size = 1, 10
             for frame in frames:
                 container.mux(video.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))

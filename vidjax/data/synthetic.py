@@ -17,7 +17,9 @@ def write_video(path: Path, frames: np.ndarray, fps: int = 25) -> None:
     """Encodes uint8 RGB frames [T, H, W, 3] as H.264."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=fps, options={"crf": "18", "preset": "veryfast"})
+        # With AVX-512, x264's output otherwise differs from one run to the next.
+        options = {"crf": "18", "preset": "veryfast", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", rate=fps, options=options)
         stream.height, stream.width = frames.shape[1:3]
         stream.thread_count = 1  # The same bytes on every machine.
         for frame in frames:

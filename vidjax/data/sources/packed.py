@@ -208,7 +208,8 @@ def _encode(video: Footage, indices: np.ndarray, size: Size, quality: int) -> It
         "crf": str(quality),
         "preset": "veryfast",
         "tune": "fastdecode",
-        "x264-params": f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:bframes=0:repeat-headers=1",
+        "x264-params": f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:bframes=0:repeat-headers=1"
+        ":cpu-independent=1",  # With AVX-512, the output otherwise differs from one run to the next.
     }
     batch = max(1, _READ_BYTES // (size[0] * size[1] * 3))
     for start in range(0, len(indices), batch):
