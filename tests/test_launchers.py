@@ -149,7 +149,7 @@ def test_the_bind_address_can_differ_from_the_coordinators(set_variables, handed
 @pytest.mark.slow
 def test_two_processes_join_from_open_mpi_5s_variables():
     script = (
-        "import jax; from vidjax.training import hosts\n"
+        "import jax; from vidjax.parallel import hosts\n"
         "from jax._src.clusters import ClusterEnv\n"
         "del ClusterEnv.auto_detect_unset_distributed_params\n"  # Using it would now fail.
         "hosts.join(None, None, None, detect=True)\n"
