@@ -6,7 +6,8 @@ from typing import Literal
 import jax
 from flax import nnx
 
-from vidjax.layers.kernels.convolution import Margins, Triple, conv3d_as_matmuls
+from vidjax.layers.kernels.convolution import Margins, Triple, conv3d_as_matmuls, max_pool_as_selects
+from vidjax.layers.kernels.cpu_matmul import cpu_matmul
 from vidjax.layers.kernels.platforms import by_platform
 from vidjax.layers.matmuls import matmul, precision_of
 
@@ -46,7 +47,7 @@ def conv3d(
 ) -> jax.Array:
     """Convolves [B, T, H, W, C] with [t, h, w, C, D], padding with zeros."""
     if kernel.shape[:3] == (1, 1, 1) and max(strides) == 1:
-        return matmul(clips, kernel[0, 0, 0])
+        return by_platform(clips, kernel[0, 0, 0], default=matmul, cpu=cpu_matmul)
     margins = _margins(clips.shape[1:4], kernel.shape[:3], strides, padding)
     return by_platform(
         clips,
@@ -69,7 +70,12 @@ def _plain_conv3d(clips: jax.Array, kernel: jax.Array, strides: Triple, margins:
 
 def max_pool(clips: jax.Array, size: Triple, strides: Triple, padding: Padding) -> jax.Array:
     """Over [B, T, H, W, C]. Padding never wins, and of equal values the first gets the gradient."""
-    return nnx.max_pool(clips, size, strides, _margins(clips.shape[1:4], size, strides, padding))
+    margins = _margins(clips.shape[1:4], size, strides, padding)
+    return by_platform(
+        clips,
+        default=lambda clips: nnx.max_pool(clips, size, strides, margins),
+        cpu=functools.partial(max_pool_as_selects, size=size, strides=strides, margins=margins),
+    )
 
 
 def _margins(lengths: tuple[int, ...], size: tuple[int, ...], strides: Triple, padding: Padding) -> Margins:

@@ -10,8 +10,8 @@ import math
 import jax
 import jax.numpy as jnp
 
+from vidjax.layers.kernels.cpu_matmul import cpu_matmul
 from vidjax.layers.kernels.custom_gradient import Arrays, custom_gradient
-from vidjax.layers.matmuls import matmul
 
 _MIN_WIDTH = 64
 _MIN_POSITIONS = 256
@@ -55,7 +55,7 @@ def _convolve(clips: jax.Array, kernel: jax.Array, transposed: bool = False) -> 
         inputs = [term for part in inputs for term in _input_terms(part, axis)]
         taps = [term for part in taps for term in _kernel_terms(part, axis - 1)]
     matmuls = [
-        matmul(part, tap[0, 0, 0].T if transposed else tap[0, 0, 0])
+        cpu_matmul(part, tap[0, 0, 0].T if transposed else tap[0, 0, 0], may_transpose=False)
         for part, tap in zip(inputs, taps, strict=True)
     ]
     for axis in reversed(axes):
