@@ -65,6 +65,9 @@ class Experiment:
     log_every: PositiveInt = 10
     checkpoint_every: PositiveInt = 1000
     eval_every: NonNegativeInt | None = None
+    # The name of a project or an experiment to log to. See docs/trackers.md.
+    wandb: Annotated[str, Field(min_length=1)] | None = None
+    mlflow: Annotated[str, Field(min_length=1)] | None = None
 
     precision: Precision = "auto"
     fsdp: PositiveInt | None = None

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import jax
@@ -36,6 +36,7 @@ from vidjax.training.profiling import Profiler
 from vidjax.training.roster import name_key
 from vidjax.training.step import Metrics, TrainState
 from vidjax.training.stopping import Stopped, StopRequests
+from vidjax.training.trackers.listeners import Callback, Listeners, chosen_trackers
 
 logger = logging.getLogger(__name__)
 
@@ -43,20 +44,32 @@ logger = logging.getLogger(__name__)
 _LARGE_FALL = 0.1
 
 
-def train(config: ConfigDict, data: DataLike, workdir: PathLike, *, profile_steps: range = range(0)) -> None:
+def train(
+    config: ConfigDict,
+    data: DataLike,
+    workdir: PathLike,
+    *,
+    callbacks: Sequence[Callback] = (),
+    profile_steps: range = range(0),
+) -> None:
     """Trains in `workdir`, or continues the run there. Raises `Stopped` after SIGTERM or Ctrl-C."""
     experiment = Experiment.from_config(config)
+    trackers = chosen_trackers(experiment)
     run = Run(workdir)
     run.check_usable()
     busy = f"Another process is training in {run.path}. Stop it, or choose another --workdir."
     with exclusively(run.path, busy) if is_lead_host() else contextlib.nullcontext():
         job = prepare(experiment, data, run)
-        with explaining_exhaustion(lambda: training_advice(job.experiment, job.description, job.mesh)):
-            _Loop(job, profile_steps).run()
+        with (
+            Listeners(run, job.record["config"], trackers, callbacks) as listeners,
+            explaining_exhaustion(lambda: training_advice(job.experiment, job.description, job.mesh)),
+        ):
+            _Loop(job, listeners, profile_steps).run()
 
 
 class _Loop:
-    def __init__(self, job: Job, profile_steps: range):
+    def __init__(self, job: Job, listeners: Listeners, profile_steps: range):
+        self.listeners = listeners
         self.profiler = Profiler(job.run.path / "profile", profile_steps)
         self.job = job
         self.experiment = job.experiment
@@ -208,6 +221,7 @@ class _Loop:
             batch_size=self.experiment.batch_size,
             peak_speed=peak_speed,
             writes=is_lead_host(),
+            listener=self.listeners,
         )
         return self.monitor
 

@@ -7,7 +7,7 @@ import logging
 import pathlib
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorboardX
@@ -27,16 +27,26 @@ class Monitor(contextlib.ExitStack):
     """Opening it forgets the rows after `start`, which the resumed run is about to write again.
 
     `peak_speed` is the clips a second at which the devices would run at their peak, if that is known.
+    `listener` is called with each row that is written.
     """
 
     def __init__(
-        self, run: Run, *, start: int, num_steps: int, batch_size: int, peak_speed: float | None, writes: bool
+        self,
+        run: Run,
+        *,
+        start: int,
+        num_steps: int,
+        batch_size: int,
+        peak_speed: float | None,
+        writes: bool,
+        listener: Callable[[int, dict[str, float]], None],
     ):
         super().__init__()
         self._run = run
         self._num_steps = num_steps
         self._batch_size = batch_size
         self._peak_speed = peak_speed
+        self._listener = listener
         self._board = None
         if writes:
             self._folder = self._local_folder()
@@ -97,6 +107,7 @@ class Monitor(contextlib.ExitStack):
             file.write(_line({"step": step, **values}))
         for name, value in values.items():
             self._board.add_scalar(name, value, step)
+        self._listener(step, values)
         if time.perf_counter() - self._last_upload > _SECONDS_BETWEEN_UPLOADS:
             self.flush()
 

@@ -28,6 +28,8 @@ _SAFE_TO_CHANGE = {
     "log_every",
     "checkpoint_every",
     "eval_every",
+    "wandb",
+    "mlflow",
     "fsdp",
     "accumulation_steps",
     "remat",

@@ -1,0 +1,1 @@
+"""Sends a run's metrics to callbacks, Weights & Biases and MLflow."""
