@@ -1,5 +1,7 @@
 """The transformer block of all four models (equations 2 to 6), and its attention (equation 7)."""
 
+from typing import ClassVar
+
 import jax
 from flax import nnx
 
@@ -16,7 +18,13 @@ class Attention(SelfAttention):
 
     Override `heads` to change the queries, keys or values, and `attend` to change how they combine.
     Both work in every variant.
+
+    Attributes:
+        allows_dropped_tokens: whether a subclass may train with `tube_dropping`. One that uses its tokens'
+            places must then take them from `heads_of_kept` or `noise.kept_tokens`.
     """
+
+    allows_dropped_tokens: ClassVar[bool] = False
 
     def __init__(
         self, *, shape: TransformerShape, grid: TokenGrid, factorisation: Factorisation, rngs: nnx.Rngs

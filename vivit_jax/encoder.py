@@ -1,20 +1,24 @@
 """One transformer encoder (section 3.1): positions, a class token, blocks, the final norm and pooling."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from vidjax.layers import BlockStack, LayerNorm, Noise, TransformerShape, constrain_batch
+from vidjax.layers.noise import StochasticModule
 from vivit_jax.block import is_stock
 from vivit_jax.factorised import AttentionStep
 from vivit_jax.parts import Part
 from vivit_jax.pooling import ClassTokenPool
 from vivit_jax.tokens import TokenGrid
+from vivit_jax.tube_dropping import choose_tokens, keep_tokens
 
 _POSITION_INIT = nnx.initializers.normal(0.02)
 
 
-class Encoder(nnx.Module):
+class Encoder(StochasticModule):
     """The position table is stored on its (time, row, column) grid, so that a checkpoint can be resized."""
 
     def __init__(
@@ -29,6 +33,7 @@ class Encoder(nnx.Module):
         before_blocks: Part,
         pooling: Part,
         stochastic_depth: float,
+        tube_dropping: float = 0.0,
         rngs: nnx.Rngs,
     ):
         self.pool = pooling(shape=shape, rngs=rngs)
@@ -43,6 +48,8 @@ class Encoder(nnx.Module):
         grid = grid.with_more_prefix(int(has_class_token))
         self.before_blocks = before_blocks(shape=shape, grid=grid, rngs=rngs)
         grid = grid.with_more_prefix(self.before_blocks.num_added_tokens)
+        self.grid = grid
+        self.tube_dropping = tube_dropping
 
         def make_block(rngs: nnx.Rngs) -> nnx.Module:
             return block(shape=shape, grid=grid, steps=steps, attention=attention, rngs=rngs)
@@ -54,9 +61,12 @@ class Encoder(nnx.Module):
     def __call__(self, patches: jax.Array, noise: Noise, *, for_pooling: bool = False) -> jax.Array:
         """Maps [B, ..., N, D] to the same, with the class token in front if there is one.
 
-        With `for_pooling`, tokens that the pooling does not read may be left out.
+        With `for_pooling`, tokens that the pooling does not read may be left out, and so may tubes in
+        training.
         """
         tokens = self.block_inputs(patches, noise)
+        if for_pooling:
+            tokens, noise = self._drop_tubes(tokens, noise)
         if for_pooling and self._can_compute_class_token_alone():
             tokens = self.blocks(tokens, noise, first_only=True)
         else:
@@ -83,6 +93,15 @@ class Encoder(nnx.Module):
             class_token = class_token + self.class_position[...]
         class_tokens = jnp.broadcast_to(class_token.astype(patches.dtype), patches[..., :1, :].shape)
         return jnp.concatenate([class_tokens, patches], axis=-2)
+
+    def _drop_tubes(self, tokens: jax.Array, noise: Noise) -> tuple[jax.Array, Noise]:
+        self._require_key(noise.key, self.tube_dropping)
+        key = noise.at("tubes").key
+        if key is None or not self.tube_dropping:
+            return tokens, noise
+        kept = choose_tokens(key, len(tokens), self.grid, self.tube_dropping)
+        tokens = constrain_batch(keep_tokens(tokens, kept, self.grid))
+        return tokens, dataclasses.replace(noise, kept_tokens=kept)
 
     def _can_compute_class_token_alone(self) -> bool:
         """A changed block may mix its tokens in any way, so it always computes them all."""

@@ -29,6 +29,7 @@ from vivit_jax.positions import LearnedPositions, Positions
 from vivit_jax.rollout import rollout
 from vivit_jax.sizes import Size, transformer_shape
 from vivit_jax.tokens import BeforeBlocks, TokenGrid
+from vivit_jax.tube_dropping import check_parts
 
 Variant = Literal[
     "spatio_temporal", "factorised_encoder", "factorised_self_attention", "factorised_dot_product"
@@ -59,6 +60,7 @@ class ViViT(nnx.Module):
         temporal_depth: blocks in Model 2's temporal encoder. 0 is the average-pool baseline.
         attention_order: which attention comes first in Model 3.
         stochastic_depth: the drop rate of an encoder's last block, rising from 0 at its first.
+        tube_dropping: the fraction of places in the frame that training leaves out, at all times.
     """
 
     # The package sets this to `export.write_transformers`. That function checks its files by converting
@@ -90,6 +92,7 @@ class ViViT(nnx.Module):
         dropout: float = 0.0,
         attention_dropout: float = 0.0,
         stochastic_depth: float = 0.0,
+        tube_dropping: float = 0.0,
         rngs: nnx.Rngs,
     ):
         shape = transformer_shape(
@@ -97,7 +100,8 @@ class ViViT(nnx.Module):
         )
         _check_variant(variant, shape.num_heads, temporal_depth, attention_order)
         check_rates(dropout=dropout, attention_dropout=attention_dropout, stochastic_depth=stochastic_depth)
-        part_class("attention", attention, Attention)
+        check_rates(tube_dropping=tube_dropping)
+        attention_class = part_class("attention", attention, Attention)
         part_class("block", block, Block)
         part_class("positions", positions, Positions)
         part_class("before_blocks", before_blocks, BeforeBlocks)
@@ -133,8 +137,10 @@ class ViViT(nnx.Module):
             grid = TokenGrid((1, rows, columns), split_by_time=True)  # All times have the same positions.
         else:
             grid = TokenGrid(self.grid, split_by_time=variant != "spatio_temporal")
-        self.encoder = make_encoder(shape, grid)
+        self.encoder = make_encoder(shape, grid, tube_dropping=tube_dropping)
         _check_pool(self.encoder.pool, variant, temporal_depth)
+        if tube_dropping:
+            check_parts(attention_class, self.encoder.pool)
         self.width = shape.width * self.encoder.pool.width_factor
 
         temporal_encoder = None
@@ -144,7 +150,7 @@ class ViViT(nnx.Module):
         self.temporal_encoder = temporal_encoder
 
     def __call__(self, clips: jax.Array, *, key: jax.Array | None = None) -> jax.Array:
-        """Pooled features [B, width]. Dropout and stochastic depth act only when `key` is given."""
+        """Pooled features [B, width]. Nothing is dropped at random unless `key` is given."""
         noise = self._noise(key)
         patches = self._embed(clips)
 
@@ -160,7 +166,7 @@ class ViViT(nnx.Module):
             return self.temporal_encoder.pooled(frames, noise.at("temporal"))
 
         # Models 3 and 4: the blocks factorise their attention, and all the tokens are pooled together.
-        tokens = self.encoder(patches, noise)
+        tokens = self.encoder(patches, noise, for_pooling=True)
         return self.encoder.pool(einops.rearrange(tokens, "b time space d -> b (time space) d"))
 
     def unpooled(self, clips: jax.Array, *, key: jax.Array | None = None) -> jax.Array:

@@ -18,6 +18,9 @@ MODELS: Variants = {
     "factorised_dot_product": {"backbone.variant": "factorised_dot_product"},
 }
 
+# It takes less than half the arithmetic in each of the four models. See docs/recipes.md.
+FAST: Variants = {"fast": {"backbone.tube_dropping": 0.6}}
+
 IMAGENET_21K_VITS = {
     "Ti": "timm/vit_tiny_patch16_224.augreg_in21k",
     "S": "timm/vit_small_patch16_224.augreg_in21k",

@@ -24,6 +24,11 @@ class TokenGrid:
     split_by_time: bool
     num_prefix: int = 0
 
+    @property
+    def sequence_length(self) -> int:
+        times, rows, columns = self.size
+        return self.num_prefix + rows * columns * (1 if self.split_by_time else times)
+
     def arrange(self, values: jax.Array) -> jax.Array:
         """Lays out [time, row, column, C] so that it broadcasts against the patch tokens."""
         times, rows, columns = self.size

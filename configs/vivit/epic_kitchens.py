@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from vidjax.config import Variants, bind
 from vidjax.tasks import VerbNounClassification
 from vivit_jax.recipe import (
+    FAST,
     IMAGENET_21K_VITS,
     MODELS,
     SIZES,
@@ -29,6 +30,7 @@ _WITH_STOCHASTIC_DEPTH = {
 _WITH_KINETICS_START = {**_WITH_STOCHASTIC_DEPTH, "backbone.stochastic_depth": 0.0}
 
 VARIANTS: Variants = {
+    **FAST,
     **{name: {"backbone.temporal_depth": None, **model} for name, model in MODELS.items()},
     **SIZES,
     "crop_flip_colour": {**_WITH_KINETICS_START, "init.source": IMAGENET_21K_VITS["B"]},

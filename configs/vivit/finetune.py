@@ -16,7 +16,7 @@ from vidjax.tasks import AttentiveClassification, Classification, MultiLabelClas
 from vidjax.training import optimisers, schedules
 from vidjax.training.experiment import Experiment
 from vivit_jax import ViViT, convert
-from vivit_jax.recipe import IMAGENET_21K_VITS, MODELS
+from vivit_jax.recipe import FAST, IMAGENET_21K_VITS, MODELS
 
 _SIZES: Variants = {
     "Ti": {"init.source": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"},
@@ -27,6 +27,7 @@ _SIZES: Variants = {
 }
 
 VARIANTS: Variants = {
+    **FAST,
     **MODELS,
     "factorised_dot_product": {**MODELS["factorised_dot_product"], **_SIZES["S"]},  # Ti has three heads.
     **_SIZES,

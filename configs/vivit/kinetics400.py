@@ -8,13 +8,14 @@ The paper's top-1 for B/16x2 is 80.0, 78.8, 77.4 and 76.3 for Models 1 to 4. It 
 from ml_collections import ConfigDict
 
 from vidjax.config import Sweeps, Variants
-from vivit_jax.recipe import MODELS, SIZES_FROM_IMAGENET, paper_recipe
+from vivit_jax.recipe import FAST, MODELS, SIZES_FROM_IMAGENET, paper_recipe
 
 _MODEL_2 = MODELS["factorised_encoder"]
 _LARGE_MODEL_2 = {**SIZES_FROM_IMAGENET["L"], **_MODEL_2, "backbone.temporal_depth": 24, "learning_rate": 0.1}
 _FOUR_FRAME_TUBELETS = {"backbone.tubelet_size": (4, 16, 16)}
 
 VARIANTS: Variants = {
+    **FAST,
     **MODELS,
     **SIZES_FROM_IMAGENET,
     "factorised_encoder": {**_MODEL_2, "learning_rate": 0.05},

@@ -9,9 +9,13 @@ the paper gives 0.1.
 from ml_collections import ConfigDict
 
 from vidjax.config import Variants, load_config
-from vivit_jax.recipe import SIZES_FROM_IMAGENET
+from vivit_jax.recipe import FAST, SIZES_FROM_IMAGENET
 
-VARIANTS: Variants = {**SIZES_FROM_IMAGENET, "frames_128": {"inputs.num_frames": 128, "inputs.num_clips": 1}}
+VARIANTS: Variants = {
+    **FAST,
+    **SIZES_FROM_IMAGENET,
+    "frames_128": {"inputs.num_frames": 128, "inputs.num_clips": 1},
+}
 
 
 def get_config() -> ConfigDict:

@@ -8,9 +8,9 @@ The paper's top-1 is 38.5. It has not been reproduced here, and no official conf
 from ml_collections import ConfigDict
 
 from vidjax.config import Variants
-from vivit_jax.recipe import MODELS, SIZES_FROM_IMAGENET, paper_recipe
+from vivit_jax.recipe import FAST, MODELS, SIZES_FROM_IMAGENET, paper_recipe
 
-VARIANTS: Variants = {**MODELS, **SIZES_FROM_IMAGENET}
+VARIANTS: Variants = {**MODELS, **SIZES_FROM_IMAGENET, **FAST}
 
 
 def get_config() -> ConfigDict:

@@ -10,9 +10,10 @@ reproduced here.
 from ml_collections import ConfigDict
 
 from vidjax.config import Variants
-from vivit_jax.recipe import MODELS, SIZES, paper_recipe, small_dataset_regularisers
+from vivit_jax.recipe import FAST, MODELS, SIZES, paper_recipe, small_dataset_regularisers
 
 VARIANTS: Variants = {
+    **FAST,
     **{name: {"backbone.temporal_depth": None, **model} for name, model in MODELS.items()},
     **SIZES,
     "H": {**SIZES["H"], "inputs.crop_size": 252},

@@ -13,7 +13,7 @@ from vidjax.errors import UserError
 from vidjax.model.calls import Call, defaults, is_part, is_same, parameters, without_inherited_defaults
 
 # Arguments that only training feels. They belong to the new recipe, so a checkpoint does not state them.
-REGULARISERS = ("dropout", "attention_dropout", "stochastic_depth")
+REGULARISERS = ("dropout", "attention_dropout", "stochastic_depth", "tube_dropping")
 
 
 @dataclasses.dataclass(frozen=True)

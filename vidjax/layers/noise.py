@@ -17,6 +17,7 @@ class Noise:
 
     key: jax.Array | None = None
     branch_drop_rate: jax.Array | None = None  # Traced, because it differs between scanned layers.
+    kept_tokens: jax.Array | None = None  # If tokens were dropped: the others' indices [B, kept] among all.
     dropout_rate: float = struct.field(pytree_node=False, default=0.0)
     attention_dropout_rate: float = struct.field(pytree_node=False, default=0.0)
 

@@ -175,13 +175,16 @@ class BlockStack(StochasticModule):
         return run
 
     def _noise_per_block(self, noise: Noise) -> Noise:
-        """The same noise, with a leading axis of blocks on its key and its drop probability."""
+        """The same noise, with a leading axis of blocks on each of its arrays."""
         self._require_key(noise.key, noise.dropout_rate, noise.attention_dropout_rate, *self.drop_rates)
         if noise.key is None:
             return noise
         keys = jax.random.split(noise.key, self.depth)
         drop_rates = jnp.array(self.drop_rates) if any(self.drop_rates) else None
-        return dataclasses.replace(noise, key=keys, branch_drop_rate=drop_rates)
+        kept = noise.kept_tokens
+        if kept is not None:
+            kept = jnp.broadcast_to(kept, (self.depth, *kept.shape))
+        return dataclasses.replace(noise, key=keys, branch_drop_rate=drop_rates, kept_tokens=kept)
 
 
 def _take(stacked: Any, index: Any) -> Any:

@@ -51,7 +51,10 @@ class SelfAttention(nnx.Module):
 
     def __call__(self, tokens: jax.Array, noise: Noise, first_only: bool = False) -> jax.Array:
         """Maps [B, ..., N, D] to the same, or with `first_only` to the first token's [B, ..., 1, D]."""
-        query, key, value = self.heads(tokens)
+        if noise.kept_tokens is None:
+            query, key, value = self.heads(tokens)
+        else:
+            query, key, value = self.heads_of_kept(tokens, noise.kept_tokens)
         if first_only:
             query = query[..., :1, :, :]
         attended = self.mix(query, key, value, noise.at("weights"))
@@ -65,6 +68,10 @@ class SelfAttention(nnx.Module):
             einops.rearrange(projection, "... (heads d) -> ... heads d", heads=self.num_heads)
             for projection in projections
         ]
+
+    def heads_of_kept(self, tokens: jax.Array, kept: jax.Array) -> list[jax.Array]:
+        """`heads`, after other tokens were dropped. `kept` [B, N] has these tokens' original indices."""
+        return self.heads(tokens)
 
     def mix(self, query: jax.Array, key: jax.Array, value: jax.Array, noise: Noise) -> jax.Array:
         """Each query's weighted sum of the values, [B, ..., N, heads, d]."""

@@ -11,6 +11,7 @@ from vidjax.layers import TransformerShape
 from vivit_jax.block import Attention
 from vivit_jax.positions import Positions
 from vivit_jax.tokens import TokenGrid
+from vivit_jax.tube_dropping import of_kept_tokens
 
 
 class SpatialRotaryAttention(Attention):
@@ -21,6 +22,8 @@ class SpatialRotaryAttention(Attention):
     Args:
         base: the wavelengths rise geometrically from 1 towards this.
     """
+
+    allows_dropped_tokens = True
 
     def __init__(self, *, base: float = 100.0, shape: TransformerShape, **given: Any):
         head_size = shape.width // shape.num_heads
@@ -34,6 +37,11 @@ class SpatialRotaryAttention(Attention):
     def heads(self, tokens: jax.Array) -> list[jax.Array]:
         query, key, value = super().heads(tokens)
         angles = self._angles(query.shape[-1])
+        return [_rotate(query, angles), _rotate(key, angles), value]
+
+    def heads_of_kept(self, tokens: jax.Array, kept: jax.Array) -> list[jax.Array]:
+        query, key, value = super().heads(tokens)
+        angles = of_kept_tokens(self._angles(query.shape[-1]), kept)
         return [_rotate(query, angles), _rotate(key, angles), value]
 
     def _angles(self, head_size: int) -> jax.Array:

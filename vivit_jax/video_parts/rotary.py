@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from vidjax.errors import UserError
 from vidjax.layers import TransformerShape
 from vivit_jax.block import Attention
+from vivit_jax.tube_dropping import of_kept_tokens
 
 _BASE = 10_000
 _NUM_AXES = 3
@@ -20,6 +21,8 @@ class VideoRotaryAttention(Attention):
     Channels that are left over, and tokens before the patches, are not turned. Coordinates count patches,
     so a larger or longer clip extends them. Use it with `positions=Positions`, which adds none.
     """
+
+    allows_dropped_tokens = True
 
     def __init__(self, *, shape: TransformerShape, **given: Any):
         super().__init__(shape=shape, **given)
@@ -37,8 +40,13 @@ class VideoRotaryAttention(Attention):
         if angles.shape[-3] != tokens.shape[-2]:
             raise UserError(
                 f"VideoRotaryAttention has positions for {angles.shape[-3]} tokens, but got "
-                f"{tokens.shape[-2]}. It cannot follow a part that drops tokens."
+                f"{tokens.shape[-2]}. It cannot follow a part that drops tokens; use tube_dropping."
             )
+        return [_turn(query, angles), _turn(key, angles), value]
+
+    def heads_of_kept(self, tokens: jax.Array, kept: jax.Array) -> list[jax.Array]:
+        query, key, value = super().heads(tokens)
+        angles = of_kept_tokens(self._angles(), kept)
         return [_turn(query, angles), _turn(key, angles), value]
 
     def _angles(self) -> jax.Array:
