@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # Most of a test's time is compilation, which uses one core. A file's tests share fixtures and run in order.
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow test-compile compile-configs test-installs lint bench
+.PHONY: install demo test test-slow test-compile compile-configs test-installs lint docs bench
 
 install: $(INSTALLED)
 
@@ -49,6 +49,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict --site-dir build/site
+
 # The peers get their own environment: they are never dependencies.
 .venv-peers: benchmarks/peers.txt
 	$(PYTHON) -m venv $@
@@ -56,5 +59,5 @@ lint: $(INSTALLED)
 	touch $@
 
 # For example: make bench BENCH='--quick --only morphmlp'
-bench: $(INSTALLED) .venv-peers
-	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python $(BENCH)
+bench: $(INSTALLED) .venv-peers .venv-compile/installed
+	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python --compiler-python .venv-compile/bin/python $(BENCH)

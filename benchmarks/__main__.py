@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import buckets, commands, growth, models
+from benchmarks import buckets, commands, gpu_steps, growth, models
 from benchmarks.harness import Job, cpu_name, print_table
 
 
@@ -32,6 +32,9 @@ def main() -> None:
     parser.add_argument(
         "--peer-python", default=sys.executable, help="a Python that has benchmarks/peers.txt"
     )
+    parser.add_argument(
+        "--compiler-python", default=sys.executable, help="a Python that has vidjax's `compile` extra"
+    )
     parser.add_argument("--peer-modes", nargs="+", choices=("eager", "compiled"))
     parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=["float32"])
     parser.add_argument(
@@ -50,6 +53,7 @@ def main() -> None:
     every = dict(
         itertools.chain(
             models.jobs(options),
+            gpu_steps.jobs(options),
             commands.jobs(options),
             growth.jobs(options),
             buckets.jobs(options),
