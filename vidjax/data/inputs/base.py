@@ -1,6 +1,7 @@
 """The one preprocessing path: what turns a file into a model's input, in training and after it."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,6 +54,10 @@ class Inputs(abc.ABC):
     @abc.abstractmethod
     def sample(self, example: Example, rng: np.random.Generator) -> np.ndarray:
         """On the host: one random training sample, drawing only from `rng`."""
+
+    def samples(self, example: Example, rngs: Sequence[np.random.Generator]) -> list[np.ndarray]:
+        """On the host: exactly what `sample` gives for each of `rngs`. Override it to decode only once."""
+        return [self.sample(example, rng) for rng in rngs]
 
     @abc.abstractmethod
     def views(self, example: Example) -> np.ndarray:
