@@ -12,6 +12,7 @@ from flax import nnx
 
 from vidjax.errors import UserError
 from vidjax.layers.batch_axis import constrain_batch
+from vidjax.layers.kernels.platforms import expected_platform
 from vidjax.layers.noise import Noise, StochasticModule
 
 # What `nnx.capture` attaches to every module while it runs.
@@ -36,6 +37,7 @@ class BlockStack(StochasticModule):
 
     Two attributes change how it runs but not what it computes; set them with `set_attributes`:
     `scan_layers` compiles one block for any depth, and `remat` recomputes each block in the backward pass.
+    While `scan_layers` is None, the blocks are unrolled on GPUs and scanned elsewhere.
 
     Args:
         make_block: takes `rngs`, and returns a module that is called as `block(tokens, noise)`.
@@ -54,7 +56,7 @@ class BlockStack(StochasticModule):
             stochastic_depth = np.linspace(0, stochastic_depth, depth).tolist()
         self.depth = depth
         self.drop_rates = tuple(map(float, stochastic_depth))
-        self.scan_layers = True
+        self.scan_layers: bool | None = None
         self.remat = False
         keys = jax.random.split(rngs.params(), depth)
         self.stacked = nnx.vmap(lambda key: make_block(rngs=nnx.Rngs(key)))(keys)
@@ -66,7 +68,7 @@ class BlockStack(StochasticModule):
 
     def __call__(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         """Calls `block(tokens, noise)` on each block in turn; the last also gets `last_block_options`."""
-        if self.scan_layers and not is_capturing(self):
+        if self._should_scan():
             return self._run_scanned(tokens, noise, **last_block_options)
         return self._unroll()(tokens, noise, **last_block_options)
 
@@ -115,6 +117,14 @@ class BlockStack(StochasticModule):
         if not -self.depth <= operator.index(index) < self.depth:
             raise IndexError(f"A stack of {self.depth} blocks has no block {index}.")
         return index % self.depth
+
+    def _should_scan(self) -> bool:
+        if is_capturing(self):
+            return False
+        if self.scan_layers is not None:
+            return self.scan_layers
+        # On a GPU, a loop copies every saved activation into a stacked buffer, and later out of it.
+        return expected_platform() != "cuda"
 
     def _run_scanned(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         layers = (nnx.state(self.stacked), self._noise_per_block(noise))

@@ -73,7 +73,7 @@ class Experiment:
     fsdp: PositiveInt | None = None
     accumulation_steps: PositiveInt = 1
     remat: bool = False
-    scan_layers: bool = True
+    scan_layers: bool | None = None  # Unset, blocks are unrolled on GPUs and scanned elsewhere.
     num_workers: PositiveInt | None = None
     max_broken_files: NonNegativeInt | None = None
 

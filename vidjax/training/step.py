@@ -80,7 +80,7 @@ class Learner:
     accumulation_steps: int = 1
     dtype: jax.typing.DTypeLike = jnp.float32
     remat: bool = False
-    scan_layers: bool = True
+    scan_layers: bool | None = None  # None leaves it to each `BlockStack`.
     seed: int = 0
 
     def __post_init__(self) -> None:
