@@ -1,3 +1,5 @@
+import functools
+import gc
 import logging
 import os
 import shutil
@@ -6,23 +8,109 @@ from pathlib import Path
 
 import pytest
 
-os.environ["NO_GCE_CHECK"] = "true"
+from tests import scheduling
+
+# No test may look for a cloud's metadata server, or report to anyone.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+)
 # Downloaded checkpoints stay in the user's cache, although the tests move the others.
 os.environ.setdefault(
     "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
 )
+# Each core has a worker already, and OpenBLAS's idle threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# With these on, the path of the cache is part of each program's key, and no two workers would share one.
+os.environ["JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"] = "none"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+gc.set_threshold(50_000)  # As the command line does: tracing makes millions of objects, and little garbage.
+
+SHARED_CACHE = Path(
+    os.environ.get("VIDJAX_TEST_CACHE", Path(__file__).parents[1] / "build/test-cache")
+).resolve()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile every test with XLA's defaults")
+    parser.addoption("--no-skips", action="store_true", help="fail a skipped test, unless it needs a GPU")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=scheduling.rank)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if not item.get_closest_marker("gpu") and not item.get_closest_marker("xfail"):
+        _refuse_skip(report, item.config)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    _refuse_skip(report, collector.config)
+    return report
+
+
+def _refuse_skip(report, config):
+    if report.skipped and config.getoption("no_skips"):
+        report.outcome = "failed"
+        report.longrepr = f"--no-skips: {report.longrepr}"
+
+
+@functools.cache
+def optimisation():
+    from tests.compilation import Optimisation
+
+    return Optimisation()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """A hook and not a fixture, so that it comes before the fixtures that a file's tests share."""
+    optimisation().switch(fast=not (item.config.getoption("optimised") or scheduling.is_optimised(item)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Keeps this process, and those that it starts, out of the user's own caches and trackers."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    trackers = tmp_path_factory.mktemp("trackers")
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{trackers}/mlflow.db"
+    for name in ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        os.environ[name] = str(trackers)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Shared with the subprocesses that tests start, and kept out of the user's own cache."""
+    """The folder that this worker and its subprocesses write to."""
     import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("xla"))
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    folder = tmp_path_factory.mktemp("xla")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    reset_cache()  # Anything compiled so far has left JAX thinking that there is none.
     jax.config.update("jax_default_matmul_precision", "highest")
+    return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_compilations(compilation_cache):
+    """Each file starts with what any worker has compiled, in this run or an earlier one."""
+    from tests.compilation import exchange_programs
+
+    exchange_programs(compilation_cache, SHARED_CACHE)
+    yield
+    exchange_programs(compilation_cache, SHARED_CACHE)
 
 
 @pytest.fixture(autouse=True)
@@ -44,12 +132,14 @@ def videos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(videos, tmp_path_factory):
+def trained(videos, tmp_path_factory, pytestconfig):
     """A finished run of `tests.support.TINY` on `videos`. Do not change it."""
     from tests.support import train
 
     workdir = tmp_path_factory.mktemp("runs") / "trained"
-    train(videos, workdir)
+    # Tests compare their own runs with it bit for bit, so it must not depend on which one asks first.
+    with optimisation().switched(fast=not pytestconfig.getoption("optimised")):
+        train(videos, workdir)
     return workdir
 
 

@@ -1,6 +1,7 @@
 """Starts real `vidjax` processes, on simulated CPU devices and over loopback."""
 
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -25,9 +26,10 @@ NOISY = {
 SGD_CONFIG = Path(__file__).parent / "sgd_config.py"
 
 
-def start(*arguments, devices=1, processes=1):
+def start(*arguments, devices=1, processes=1, variables=None):
     """One `Popen` for each process of the job."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    environment.update(variables or {})
     with socket.create_server(("127.0.0.1", 0)) as probe:
         job = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--num-processes", processes]
     commands = (
@@ -40,6 +42,16 @@ def start(*arguments, devices=1, processes=1):
         subprocess.Popen([sys.executable, "-m", "vidjax", *map(str, command)], env=environment, **pipes)
         for command in commands
     ]
+
+
+def start_on_a_full_disk(*arguments, largest_file):
+    """One process, in which a file of more than that many bytes fails to write."""
+    # What it wrote to Python's and JAX's caches would be cut short too, and reach the other tests.
+    job = start(
+        *arguments, variables={"PYTHONDONTWRITEBYTECODE": "1", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    )
+    resource.prlimit(job[0].pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    return job
 
 
 def wait(job, timeout):

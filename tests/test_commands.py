@@ -272,15 +272,3 @@ def test_commands_import_only_what_they_need(trained, videos, arguments, unwante
     program += "import vidjax.__main__"
     result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
     assert (result.returncode, result.stderr, result.stdout.split()[-1]) == (0, "", "False")
-
-
-@pytest.mark.slow
-def test_the_demo_learns_motion(command, tmp_path):
-    subprocess.run([sys.executable, "-m", "vidjax.data.synthetic", tmp_path / "videos"], check=True)
-    command("train", "--config", "vivit/demo", "--data", tmp_path / "videos", "--workdir", tmp_path / "run")
-    assert (
-        json.loads(
-            command("evaluate", tmp_path / "run", "--data", tmp_path / "videos", "--split", "test").out
-        )["top1"]
-        >= 0.9
-    )

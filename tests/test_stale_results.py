@@ -1,7 +1,6 @@
 """Runs and prepared datasets go by their videos' content, and no command loses a user's file."""
 
 import json
-import resource
 import shutil
 
 import chex
@@ -152,13 +151,11 @@ def test_an_output_is_never_an_input(trained, videos, tmp_path, command):
 
 
 @pytest.mark.slow
-def test_a_failed_write_keeps_the_last_good_output(trained, videos, tmp_path, command, monkeypatch):
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # Its entries would be cut short too.
+def test_a_failed_write_keeps_the_last_good_output(trained, videos, tmp_path, command):
     arguments = ["embed", trained, videos / "train", "--output", tmp_path / "a.npz"]
     command(*arguments)
     before = snapshot(tmp_path)
-    job = jobs.start(*arguments)
-    resource.prlimit(job[0].pid, resource.RLIMIT_FSIZE, (4096, 4096))  # Larger files fail to write.
+    job = jobs.start_on_a_full_disk(*arguments, largest_file=4096)
     assert "File too large" in jobs.finish(job, status=1)[1]
     assert snapshot(tmp_path) == before
 

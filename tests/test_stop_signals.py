@@ -81,7 +81,8 @@ def test_sigterm_to_the_workers_first_and_then_repeatedly_to_the_group(start, tm
 
 
 @pytest.mark.slow
-def test_ctrl_c_to_the_group_during_validation(start, tmp_path):
+def test_ctrl_c_to_the_group_during_validation(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
     job, workdir = start(eval_every=3), tmp_path / "run"
     # The first validation starts once this step's checkpoint is under way, and has to compile.
     jobs.wait_until(lambda: any(workdir.glob("checkpoints/3*")), job)

@@ -2,7 +2,6 @@
 
 import fcntl
 import random
-import resource
 import shutil
 import signal
 import time
@@ -82,14 +81,10 @@ def saving_since(workdir, moment):
 
 
 @pytest.mark.slow
-def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_copy, videos, monkeypatch):
+def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_copy, videos):
     shutil.rmtree(run_copy / "checkpoints" / "12")
-    # Its entries are cut short too, which must not reach the other tests.
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(run_copy.parent / "xla"))
-
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    job = jobs.start("train", *flags(), "--data", videos, "--workdir", run_copy)
-    resource.prlimit(job[0].pid, resource.RLIMIT_FSIZE, (20_000, limits[1]))  # Larger files fail to write.
+    arguments = ["train", *flags(), "--data", videos, "--workdir", run_copy]
+    job = jobs.start_on_a_full_disk(*arguments, largest_file=20_000)
     message = jobs.finish(job, status=1)[1]
     assert "A checkpoint could not be written" in message
     assert "File too large" in message
