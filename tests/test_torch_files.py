@@ -12,39 +12,58 @@ pytestmark = [needs_peers, pytest.mark.slow]
 
 PROGRAM = """
 import argparse, pathlib, sys
-sys.path.append({packages!r})
+sys.path.append(sys.argv[1])
 import numpy, torch
 from vidjax import UserError
 from vidjax.converting.containers import read_container
 
+extras = dict(
+    flags=argparse.Namespace(rate=0.1),
+    scores=[numpy.float64(0.9), numpy.int32(3), numpy.ones(2, "f")],
+    path=pathlib.PurePosixPath("runs"),
+)
 weights = dict(kernel=torch.arange(6).reshape(2, 3).T.bfloat16())
-torch.save(dict(model=weights, epoch=3, args={extra}), "a.pth", _use_new_zipfile_serialization={zipped})
-try:
-    numpy.savez("read.npz", **read_container("a.pth").tensors)
-except UserError as error:
-    print(error)
+for name, extra in extras.items():
+    for zipped in (True, False):
+        folder = pathlib.Path(f"{name}-{zipped}")
+        folder.mkdir()
+        checkpoint = dict(model=weights, epoch=3, args=extra)
+        torch.save(checkpoint, folder / "a.pth", _use_new_zipfile_serialization=zipped)
+        try:
+            numpy.savez(folder / "read.npz", **read_container(str(folder / "a.pth")).tensors)
+        except UserError as error:
+            (folder / "error.txt").write_text(str(error))
 """
 
 
-def save_and_read(folder, extra, zipped):
-    packages = str(next(PEER_PYTHON.parents[1].glob("lib/python*/site-packages")))
-    program = PROGRAM.format(packages=packages, extra=extra, zipped=zipped)
-    return subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """A folder for each checkpoint, with the tensors that were read or with the error."""
+    root = tmp_path_factory.mktemp("torch")
+    packages = next(PEER_PYTHON.parents[1].glob("lib/python*/site-packages"))
+    assert not subprocess.check_output([sys.executable, "-c", PROGRAM, packages], cwd=root, text=True)
+    return root
+
+
+def tensors_in(folder):
+    error = folder / "error.txt"
+    assert not error.exists(), error.read_text()
+    return dict(np.load(folder / "read.npz"))
 
 
 @pytest.mark.parametrize("zipped", [True, False])
-def test_a_training_checkpoint_opens_with_its_scripts_flags_in_it(zipped, tmp_path):
-    assert not save_and_read(tmp_path, "argparse.Namespace(rate=0.1)", zipped)
-    np.testing.assert_equal(dict(np.load(tmp_path / "read.npz")), {"model/kernel": [[0, 3], [1, 4], [2, 5]]})
+def test_a_training_checkpoint_opens_with_its_scripts_flags_in_it(zipped, results):
+    np.testing.assert_equal(
+        tensors_in(results / f"flags-{zipped}"), {"model/kernel": [[0, 3], [1, 4], [2, 5]]}
+    )
 
 
 @pytest.mark.parametrize("zipped", [True, False])
-def test_numpy_scores_beside_the_weights_are_passed_over(zipped, tmp_path):
-    assert not save_and_read(tmp_path, "[numpy.float64(0.9), numpy.int32(3), numpy.ones(2, 'f')]", zipped)
-    assert list(np.load(tmp_path / "read.npz")) == ["model/kernel"]
+def test_numpy_scores_beside_the_weights_are_passed_over(zipped, results):
+    assert list(tensors_in(results / f"scores-{zipped}")) == ["model/kernel"]
 
 
 @pytest.mark.parametrize("zipped", [True, False])
-def test_any_other_object_is_refused_by_name(zipped, tmp_path):
-    message = save_and_read(tmp_path, "pathlib.PurePosixPath('runs')", zipped)
+def test_any_other_object_is_refused_by_name(zipped, results):
+    message = (results / f"path-{zipped}" / "error.txt").read_text()
     assert "a.pth holds a Python object (pathlib." in message
