@@ -17,6 +17,7 @@ from flax import nnx
 
 from vidjax.errors import UserError, check_choice
 from vidjax.layers import BatchNorm, Conv3d, as_clips, constrain_batch, max_pool
+from vidjax.layers.kernels.relu import stored_relu
 
 Depth = Literal[14, 26, 50, 101, 152]
 Padding = Literal["same", "symmetric"]
@@ -83,7 +84,7 @@ class Bottleneck(nnx.Module):
         branch = jax.nn.relu(self.spatial(branch))
         branch = self.expand(branch)
         shortcut = clips if self.shortcut is None else self.shortcut(clips)
-        return constrain_batch(jax.nn.relu(branch + shortcut))
+        return constrain_batch(stored_relu(branch + shortcut))
 
 
 class R3D(nnx.Module):

@@ -103,3 +103,20 @@ def test_batch_norm_keeps_the_variance_that_was_asked_for(unbiased):
     norm, values = BatchNorm(3, momentum=0.75, unbiased=unbiased), normal(2, 3, 3)
     assert_close(norm(values), (values - values.mean((0, 1))) / np.sqrt(values.var((0, 1)) + 1e-5), 1e-5)
     assert_close(norm.variance[...], 0.75 + 0.25 * values.var((0, 1), ddof=unbiased), 1e-6)
+
+
+def test_batch_norm_has_the_textbooks_first_and_second_derivatives():
+    def ours(values, scale):
+        norm = BatchNorm(3)
+        norm.scale[...] = scale
+        return norm(values)
+
+    def textbook(values, scale):
+        return scale * (values - values.mean((0, 1))) / jnp.sqrt(values.var((0, 1)) + 1e-5)
+
+    def gradient_of(function):
+        return jax.grad(lambda *arrays: jnp.sin(function(*arrays)).sum())
+
+    arrays = (normal(2, 5, 3) + 2, normal(3))
+    assert_same_with_gradients(ours, textbook, *arrays)
+    assert_same_with_gradients(gradient_of(ours), gradient_of(textbook), *arrays)

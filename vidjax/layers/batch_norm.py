@@ -24,20 +24,24 @@ class BatchNorm(nnx.Module):
         self.variance = nnx.BatchStat(jnp.ones(width))
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
-        values = inputs.astype(jnp.float32)
+        # As a matrix, like the matmuls on either side: XLA then fuses more of the backward pass.
+        values = jax.lax.collapse(inputs, 0, -1).astype(jnp.float32)
         if self.use_running_average:
             mean = self.mean[...]
             variance = self.variance[...]
         else:
-            axes = tuple(range(inputs.ndim - 1))
-            mean = values.mean(axes)
-            variance = jnp.maximum(jnp.square(values).mean(axes) - jnp.square(mean), 0)
-            count = inputs.size // len(mean)
+            mean = values.mean(axis=0)
+            variance = jnp.maximum(jnp.square(values).mean(axis=0) - jnp.square(mean), 0)
+            count = len(values)
             correction = count / max(count - 1, 1) if self.unbiased else 1
             self._update(self.mean, mean)
             self._update(self.variance, variance * correction)
         gain = self.scale[...] * jax.lax.rsqrt(variance + self.epsilon)
-        return ((values - mean) * gain + self.bias[...]).astype(inputs.dtype)
+        # This is (values - mean) * gain + bias, with the mean's derivative moved into the bias. The backward
+        # pass then needs only two sums over the activations, and takes both in one pass.
+        centre = jax.lax.stop_gradient(mean)
+        shift = self.bias[...] - (mean - centre) * gain
+        return ((values - centre) * gain + shift).astype(inputs.dtype).reshape(inputs.shape)
 
     def _update(self, running: nnx.BatchStat, new: jax.Array) -> None:
         running[...] = jax.lax.stop_gradient(self.momentum * running[...] + (1 - self.momentum) * new)

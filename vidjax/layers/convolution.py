@@ -8,6 +8,7 @@ from flax import nnx
 
 from vidjax.layers.kernels.convolution import Margins, Triple, conv3d_as_matmuls, max_pool_as_selects
 from vidjax.layers.kernels.cpu_matmul import cpu_matmul
+from vidjax.layers.kernels.gpu_convolution import conv3d_as_2d, max_pool_by_index
 from vidjax.layers.kernels.platforms import by_platform
 from vidjax.layers.matmuls import matmul, precision_of
 
@@ -49,11 +50,13 @@ def conv3d(
     if kernel.shape[:3] == (1, 1, 1) and max(strides) == 1:
         return by_platform(clips, kernel[0, 0, 0], default=matmul, cpu=cpu_matmul)
     margins = _margins(clips.shape[1:4], kernel.shape[:3], strides, padding)
+    plain = functools.partial(_plain_conv3d, strides=strides, margins=margins)
     return by_platform(
         clips,
         kernel,
-        default=functools.partial(_plain_conv3d, strides=strides, margins=margins),
+        default=plain,
         cpu=functools.partial(conv3d_as_matmuls, strides=strides, margins=margins),
+        cuda=functools.partial(conv3d_as_2d, strides=strides, margins=margins, plain=plain),
     )
 
 
@@ -75,6 +78,7 @@ def max_pool(clips: jax.Array, size: Triple, strides: Triple, padding: Padding) 
         clips,
         default=lambda clips: nnx.max_pool(clips, size, strides, margins),
         cpu=functools.partial(max_pool_as_selects, size=size, strides=strides, margins=margins),
+        cuda=functools.partial(max_pool_by_index, size=size, strides=strides, margins=margins),
     )
 
 

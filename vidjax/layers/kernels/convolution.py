@@ -29,7 +29,7 @@ def conv3d_as_matmuls(clips: jax.Array, kernel: jax.Array, strides: Triple, marg
     if kernel.shape[1:3] == (1, 1):
         # Along time alone, the patches are no larger than a few copies of the clip.
         padded = jnp.pad(clips, [(0, 0), *margins, (0, 0)])
-        return cpu_matmul(_patches(padded, kernel.shape[:3], strides), kernel.reshape(-1, kernel.shape[-1]))
+        return cpu_matmul(patches(padded, kernel.shape[:3], strides), kernel.reshape(-1, kernel.shape[-1]))
     convolve = functools.partial(_convolve, strides=strides, margins=margins)
     return per_shard(convolve, clips, shared=(kernel,))
 
@@ -39,7 +39,7 @@ def _convolve(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Mar
     t, h, w, _, out_channels = kernel.shape
     time_stride, row_stride, column_stride = strides
     padded = jnp.pad(clips, [(0, 0), *margins, (0, 0)])
-    frames = _patches(padded, (t,), (time_stride,))  # [B, T', H, W, t * C]
+    frames = patches(padded, (t,), (time_stride,))  # [B, T', H, W, t * C]
     matrix = kernel.transpose(1, 2, 0, 3, 4).reshape(-1, out_channels)  # [h * w * t * C, D]
 
     batch_size, num_frames, height, width, _ = frames.shape
@@ -53,7 +53,7 @@ def _convolve(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Mar
             return cpu_matmul(_gathered_patches(group, (h, w), (row_stride, column_stride)), matrix)
         # One frame's patches would not fit in the cache, so the kernel's rows go one at a time.
         row_patches = _gathered_patches(group, (1, w), (1, column_stride))
-        rows = _shifted_copies(row_patches, (h,), (row_stride,))
+        rows = shifted_copies(row_patches, (h,), (row_stride,))
         return functools.reduce(jnp.add, map(cpu_matmul, rows, jnp.split(matrix, h)))
 
     group_size = largest_divisor(batch_size * num_frames, at_most=budget // values_per_frame)
@@ -65,12 +65,12 @@ def _convolve(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Mar
 def max_pool_as_selects(clips: jax.Array, size: Triple, strides: Triple, margins: Margins) -> jax.Array:
     """XLA's CPU backend runs the gradient of its own max pooling as a scalar loop, on one core."""
     padded = jnp.pad(clips, [(0, 0), *margins, (0, 0)], constant_values=-jnp.inf)
-    candidates = _shifted_copies(padded, size, strides)
+    candidates = shifted_copies(padded, size, strides)
     return functools.reduce(lambda best, other: jnp.where(other > best, other, best), candidates)
 
 
 def _gathered_patches(frames: jax.Array, size: tuple[int, int], strides: tuple[int, int]) -> jax.Array:
-    """The `_patches` of [N, H, W, C]. A gather copies each row of a patch in one piece."""
+    """The `patches` of [N, H, W, C]. A gather copies each row of a patch in one piece."""
     count, height, width, channels = frames.shape
 
     def forward(frames: jax.Array) -> tuple[jax.Array, Arrays]:
@@ -84,17 +84,17 @@ def _gathered_patches(frames: jax.Array, size: tuple[int, int], strides: tuple[i
 
     def backward(saved: Arrays, gradient: jax.Array) -> Arrays:
         """Sums of shifted slices, where the gather's own transpose would scatter."""
-        return jax.linear_transpose(lambda frames: _patches(frames, size, strides), *saved)(gradient)
+        return jax.linear_transpose(lambda frames: patches(frames, size, strides), *saved)(gradient)
 
     return custom_gradient(forward, backward)(frames)
 
 
-def _patches(padded: jax.Array, size: tuple[int, ...], strides: tuple[int, ...]) -> jax.Array:
+def patches(padded: jax.Array, size: tuple[int, ...], strides: tuple[int, ...]) -> jax.Array:
     """At each position of a window over the axes after the first, all that it covers, as channels."""
-    return jnp.concatenate(_shifted_copies(padded, size, strides), axis=-1)
+    return jnp.concatenate(shifted_copies(padded, size, strides), axis=-1)
 
 
-def _shifted_copies(padded: jax.Array, size: tuple[int, ...], strides: tuple[int, ...]) -> list[jax.Array]:
+def shifted_copies(padded: jax.Array, size: tuple[int, ...], strides: tuple[int, ...]) -> list[jax.Array]:
     """For each offset in a window over the axes after the first, what it reads at every position."""
     copies = []
     for offsets in itertools.product(*map(range, size)):
