@@ -3,13 +3,14 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from vidjax.data.examples import Example
 from vidjax.errors import MediaError
 from vidjax.parallel.cores import num_cores
+from vidjax.parallel.shared_memory import SharedMemory
 from vidjax.parallel.worker_process import WorkerDied, WorkerProcess
 
 Result = TypeVar("Result")
@@ -21,11 +22,15 @@ _REQUESTS_PER_WORKER = 6
 
 
 class Workers:
-    """Decodes `count` examples at once. Processes start as they are needed, and end with this one."""
+    """Decodes `count` examples at once. Processes start as they are needed, and end with this one.
+
+    A result is copied through a socket. For a large one, pass rows of `memory` for the function to write to.
+    """
 
     def __init__(self, count: int | None = None, *, processes: bool | None = None):
         self.count = count or num_cores()
         self._uses_processes = self.count > MAX_THREADS if processes is None else processes
+        self.memory = SharedMemory(across_processes=self._uses_processes)
         self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
         self._free = threading.Semaphore(self.count)
 
@@ -50,13 +55,13 @@ class Workers:
         try:
             process = self._idle.get_nowait()
         except queue.Empty:
-            process = WorkerProcess()
+            process = WorkerProcess(self.memory)
         request = (function, example, *arguments)
         try:
             answer = process.ask(request)
         except WorkerDied:
             # The file may be good: the system can kill any worker, even an idle one, to free memory.
-            process = WorkerProcess()
+            process = WorkerProcess(self.memory)
             try:
                 answer = process.ask(request)
             except WorkerDied:
@@ -67,15 +72,20 @@ class Workers:
             raise answer.error
         return answer.result
 
-    def map(
-        self, function: Callable[[Any], Result], examples: Sequence[Any]
-    ) -> Iterator[Result | MediaError]:
-        """Results in order, with the error in place of a broken example's. Few are held at a time."""
+    def maps_in_processes(self, examples: Sequence[Any]) -> bool:
+        return self._uses_processes and not _are_few(examples)
 
-        def attempt(example: Any) -> Result | MediaError:
+    def map(
+        self, function: Callable[..., Result], examples: Sequence[Any], *arguments: Iterable[Any]
+    ) -> Generator[Result | MediaError, None, None]:
+        """Results in order, with the error in place of a broken example's. Few are held at a time.
+
+        As with the built-in `map`, each of `arguments` gives one more argument for each example.
+        """
+
+        def attempt(*values: Any) -> Result | MediaError:
             try:
-                # A few files are done before a process would have started.
-                return function(example) if len(examples) <= MAX_THREADS else self.call(function, example)
+                return function(*values) if _are_few(examples) else self.call(function, *values)
             except MediaError as error:
                 return error
 
@@ -84,8 +94,8 @@ class Workers:
         pool = ThreadPoolExecutor(num_threads)
         pending: deque[Future[Result | MediaError]] = deque()
         try:
-            for example in examples:
-                pending.append(pool.submit(attempt, example))
+            for values in zip(examples, *arguments, strict=True):
+                pending.append(pool.submit(attempt, *values))
                 if len(pending) > num_threads + 2:
                     yield pending.popleft().result()
             while pending:
@@ -96,3 +106,9 @@ class Workers:
     def close(self) -> None:
         while not self._idle.empty():
             self._idle.get().close()
+        self.memory.release_unused()
+
+
+def _are_few(examples: Sequence[Any]) -> bool:
+    """A few files are done before a process would have started."""
+    return len(examples) <= MAX_THREADS

@@ -11,6 +11,7 @@ import numpy as np
 
 from vidjax.data.examples import Example
 from vidjax.data.inputs.base import Inputs
+from vidjax.data.loading.views import load_views
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError
 from vidjax.evaluation.forward import Features, jit_forward
@@ -19,6 +20,7 @@ from vidjax.model.description import Description
 from vidjax.parallel import sharding
 from vidjax.parallel.hosts import on_any_host
 from vidjax.parallel.out_of_memory import explaining_exhaustion
+from vidjax.parallel.shared_memory import SharedMemory
 
 # Input values in one device's batch: one 32x224x224 clip on a CPU, and 16 on an accelerator.
 _CPU_BATCH_VALUES = 7_000_000
@@ -48,6 +50,8 @@ class Scorer:
         self._inputs = description.inputs
         self._mesh = mesh
         self._workers = workers
+        # Batches are recycled, since fresh pages would cost more than the copy into them does.
+        self._batch_memory = SharedMemory(across_processes=False)
         self._gives_features = features is not None
         per_device = math.ceil(batch_size / mesh.size) if batch_size else self._default_batch_size()
         self._host_batch_size = per_device * len(mesh.local_devices)
@@ -66,14 +70,13 @@ class Scorer:
         loaded: deque[tuple[int, list[int] | MediaError]] = deque()
 
         def all_views() -> Iterator[np.ndarray]:
-            results = self._workers.map(self._inputs.views, [examples[index] for index in indices])
+            results = load_views(self._inputs, [examples[index] for index in indices], self._workers)
             for index, result in zip(indices, results, strict=True):
                 if isinstance(result, MediaError):
                     loaded.append((index, result))
                     continue
-                distinct, view_indices = _distinct(result)
-                loaded.append((index, view_indices))
-                yield from distinct
+                loaded.append((index, result.indices))
+                yield from result.distinct
 
         def failures() -> Iterator[tuple[int, Any]]:
             while loaded and isinstance(loaded[0][1], MediaError):
@@ -90,6 +93,8 @@ class Scorer:
                 if not self._gives_features:
                     outputs = self._inputs.join_views(examples[index], outputs)
                 yield index, outputs
+        self._workers.memory.release_unused()
+        self._batch_memory.release_unused()
         yield from failures()
 
     def _run(
@@ -100,17 +105,21 @@ class Scorer:
         # A host that runs out of views feeds blanks until all have.
         while on_any_host(bool(rows := list(itertools.islice(views, self._host_batch_size)))):
             each_batch()
-            batch: np.ndarray = np.zeros(
-                (self._host_batch_size, *self._inputs.host_shape), self._inputs.host_dtype
-            )
-            if rows:
-                np.stack(rows, out=batch[: len(rows)])
-            running.append((self._forward(weights, sharding.to_global(batch, self._mesh)), len(rows)))
+            batch = sharding.to_global(self._padded_batch(rows), self._mesh)
+            running.append((self._forward(weights, batch), len(rows)))
             if len(running) > 1:
                 outputs, num_rows = running.popleft()
                 yield from sharding.to_host_rows(outputs)[:num_rows]
         for outputs, num_rows in running:
             yield from sharding.to_host_rows(outputs)[:num_rows]
+
+    def _padded_batch(self, rows: Sequence[np.ndarray]) -> np.ndarray:
+        shape = (self._host_batch_size, *self._inputs.host_shape)
+        batch = self._batch_memory.empty(shape, self._inputs.host_dtype).values
+        if rows:
+            np.stack(rows, out=batch[: len(rows)])
+        batch[len(rows) :] = 0
+        return batch
 
     def _default_batch_size(self) -> int:
         """On a CPU, a divisor of the view count: larger batches gain nothing, and padding costs time."""
@@ -144,22 +153,3 @@ def _batch_size_advice(per_device: int, num_devices: int, dtype: jax.typing.DTyp
     if np.dtype(dtype) == np.float32:
         return "Even one view at a time is too much in float32: use --precision bfloat16, or a larger device."
     return "Even one view at a time is too much: use a device with more memory."
-
-
-def _distinct(views: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
-    """The different views, and for each view its index among those. A short or square video repeats some."""
-    distinct: list[np.ndarray] = []
-    indices = []
-    for view in views:
-        matches = (index for index, other in enumerate(distinct) if _are_identical(view, other))
-        index = next(matches, len(distinct))
-        is_new = index == len(distinct)
-        if is_new:
-            distinct.append(view)
-        indices.append(index)
-    return distinct, indices
-
-
-def _are_identical(view: np.ndarray, other: np.ndarray) -> bool:
-    # Comparing a few values first tells most pairs apart at once.
-    return np.array_equal(view.ravel()[::1009], other.ravel()[::1009]) and np.array_equal(view, other)

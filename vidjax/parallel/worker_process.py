@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vidjax.errors import UserError
+from vidjax.parallel.shared_memory import SharedMemory
 
 # A pickle, then the memory of each array in it.
 _Message = list[memoryview]
@@ -35,12 +36,16 @@ class Answer(NamedTuple):
 
 
 class WorkerProcess:
-    """Deaf to SIGTERM and Ctrl-C, since the parent decides when to stop. It ends when the parent does."""
+    """Deaf to SIGTERM and Ctrl-C, since the parent decides when to stop. It ends when the parent does.
 
-    def __init__(self) -> None:
+    It can write to the arrays of `memory`.
+    """
+
+    def __init__(self, memory: SharedMemory):
+        assert memory.descriptor is not None
         self._connection, theirs = socket.socketpair()
         with theirs:
-            process = _start(theirs.fileno())
+            process = _start(theirs.fileno(), memory.descriptor)
         self.close = weakref.finalize(self, _end, process, self._connection)
         try:
             _receive(self._connection)
@@ -57,10 +62,13 @@ class WorkerProcess:
         except ConnectionError:
             self.close()
             raise WorkerDied from None
+        except BaseException:
+            self.close()  # An abandoned request must not go on writing to shared memory.
+            raise
         return _decode(reply)
 
 
-def _start(descriptor: int) -> subprocess.Popen[bytes]:
+def _start(descriptor: int, memory_descriptor: int) -> subprocess.Popen[bytes]:
     environment = os.environ | {
         "JAX_PLATFORMS": "cpu",
         "OPENBLAS_NUM_THREADS": "1",
@@ -73,7 +81,7 @@ def _start(descriptor: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [sys.executable, "-c", f"import {__name__} as worker; worker.serve({descriptor})"],
             stdin=subprocess.PIPE,  # See `_exit_with_parent`.
-            pass_fds=[descriptor],
+            pass_fds=[descriptor, memory_descriptor],
             env=environment,
         )
     finally:

@@ -3,8 +3,7 @@
 import contextlib
 import logging
 import math
-import time
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,8 +13,9 @@ from ml_collections import ConfigDict
 from vidjax.checkpoints.early_stopping import is_out_of_patience
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.checkpoints.store import CheckpointStore, best_step
-from vidjax.data.loading.pipeline import Batch, training_batches
+from vidjax.data.loading.batches import BatchLoader
 from vidjax.data.loading.stream import BrokenFiles
+from vidjax.data.loading.transfer import DeviceBatches
 from vidjax.data.sources.location import DataLike
 from vidjax.data.workers import Workers
 from vidjax.errors import UserError
@@ -133,10 +133,8 @@ class _Loop:
         unreported: list[tuple[int, Metrics, float | None]] = []
         for step in range(start + 1, job.num_steps + 1):
             self.profiler.before(step, self.state)
-            began = time.perf_counter()
-            batch = sharding.to_global(next(batches), job.mesh)
-            device_idle = all(metrics["loss"].is_ready() for _, metrics, _ in unreported)
-            wait: float | None = time.perf_counter() - began if device_idle else 0.0
+            wait: float | None
+            batch, wait = batches.take(lambda: all(each["loss"].is_ready() for _, each, _ in unreported))
             self.state, metrics = train_step(self.state, batch)
             if step == start + 1:
                 # Until a step has run there is nothing to save, and a failure should leave nothing behind.
@@ -196,17 +194,17 @@ class _Loop:
         job.pretrained = {}  # Frees the host's copy, once it is on the devices.
         return 0, job.learner.initial_state(job.mesh, pretrained)
 
-    def _batches(self, start: int) -> Generator[Batch, None, None]:
+    def _batches(self, start: int) -> DeviceBatches:
         job = self.job
         experiment = self.experiment
-        return training_batches(
+        loader = BatchLoader(
             job.stream,
             steps=range(start, job.num_steps),
             batch_size=experiment.batch_size,
             rows=sharding.host_rows(job.mesh, experiment.batch_size),
             workers=self.workers,
-            broken=self.broken,
         )
+        return DeviceBatches(loader, job.mesh, self.broken)
 
     def _start_reporting(self, start: int) -> Monitor:
         job = self.job
