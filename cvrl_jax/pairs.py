@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 
 from vidjax.data import Example, VideoClips, sampling
+from vidjax.data.inputs.clips import Draw
+from vidjax.data.storage import Footage
 from vidjax.errors import UserError, check_choice
 
 Interval = Literal[
@@ -77,22 +79,19 @@ class ClipPairs(VideoClips):
     def sample_shape(self) -> tuple[int, ...]:
         return (2, *self.shape)
 
-    def sample(self, example: Example, rng: np.random.Generator) -> np.ndarray:
-        with self._open(example) as video:
-            begin, length = self._extent(example, video)
-            starts = pair_starts(length, self.num_frames, self.stride, self.interval, rng)
-            indices = self._frame_indices(video, begin, starts, length).ravel()
-            if self.crops == "centre":
-                box = sampling.centre_box(video.size, self.crop, self.resize_ratio)
-                frame_boxes = [box] * len(indices)
-            elif self.crops == "each_clip":
-                first_box = self._random_box(video.size, rng)
-                second_box = self._random_box(video.size, rng)
-                frame_boxes = [first_box] * self.num_frames + [second_box] * self.num_frames
-            else:
-                frame_boxes = [self._random_box(video.size, rng) for _ in indices]
-            frames = video.read(indices, box=frame_boxes, size=self.crop)
-            return frames.reshape(self.sample_shape)
+    def _draw(self, example: Example, video: Footage, rng: np.random.Generator) -> Draw:
+        begin, length = self._extent(example, video)
+        starts = pair_starts(length, self.num_frames, self.stride, self.interval, rng)
+        indices = self._frame_indices(video, begin, starts, length).ravel()
+        if self.crops == "centre":
+            boxes = [sampling.centre_box(video.size, self.crop, self.resize_ratio)] * len(indices)
+        elif self.crops == "each_clip":
+            first_box = self._random_box(video.size, rng)
+            second_box = self._random_box(video.size, rng)
+            boxes = [first_box] * self.num_frames + [second_box] * self.num_frames
+        else:
+            boxes = [self._random_box(video.size, rng) for _ in indices]
+        return Draw(starts[0], indices, boxes)
 
     def draw_sample(self, values: np.ndarray, target: np.ndarray) -> np.ndarray:
         """For previews: draws the second clip below the first."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from vidjax.data.storage import Storage
+from vidjax.data.storage import Copy, Storage
 from vidjax.errors import MediaError, UserError, listing
 
 MEDIA_FILE = Storage()
@@ -26,7 +26,7 @@ class Example:
     """`start` and `end` are seconds from the first frame, for a segment of a longer recording.
 
     The examples of one `group`, such as a subject or a camera, stay on one side of a split.
-    For regression an example has `values`, and no `labels`.
+    For regression an example has `values`, and no `labels`. A training job sets `copy`.
     """
 
     path: str
@@ -36,6 +36,7 @@ class Example:
     storage: Storage = MEDIA_FILE
     group: str | None = None
     values: Values = ()
+    copy: Copy | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def is_segment(self) -> bool:
@@ -64,7 +65,9 @@ class Example:
         return self.storage.is_remote(self.path)
 
     def preload(self) -> "Example":
-        return dataclasses.replace(self, storage=self.storage.preload(self.path)) if self.is_remote else self
+        if not self.is_remote or (self.copy and self.copy.replaces_original()):
+            return self
+        return dataclasses.replace(self, storage=self.storage.preload(self.path))
 
     def span(self, duration: float) -> tuple[float, float]:
         """The start and length in seconds, within a recording. An end past the recording's is cut back."""

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import os
+import pathlib
 from collections.abc import Iterator
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,8 +23,10 @@ from vidjax.storage import (
     status_of,
     statuses_of,
 )
+from vidjax.storage.budget import CacheGroup
 
 MAX_PRELOADED_BYTES = 8 * 2**20  # A larger example is read by ranges, as far as it is needed.
+COPY_SUFFIX = ".frames"
 
 
 class Footage(Protocol):
@@ -45,6 +49,67 @@ class Footage(Protocol):
     def close(self) -> None: ...
 
 
+class Reduction(NamedTuple):
+    """What preparing has kept of a video.
+
+    Attributes:
+        size: that of the prepared frames.
+        source_size: that of the original's, if it was prepared for a config.
+        fps: if frames were dropped, those that are shown at this rate remain.
+        short_side: if it was not prepared for a config, a larger original was shrunk to this.
+    """
+
+    size: Size
+    source_size: Size | None
+    fps: float | None
+    short_side: int | None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Copy:
+    """Where a job keeps an example's working frames, and how it reads them.
+
+    Attributes:
+        file: with `part`, the `Storage.place` of the video.
+        status: that of a file in a bucket when the job began. A local file is asked at each read.
+        num_reads: how often the job expects to read the example.
+        is_read_alike: whether every read takes the same frames, as in validation.
+        needs_original: whether the file is read even so, for its audio.
+    """
+
+    group: CacheGroup
+    file: str
+    part: str
+    status: Status | None
+    num_reads: float
+    is_read_alike: bool
+    needs_original: bool
+
+    def folder(self) -> pathlib.Path | None:
+        """For the file as it is now. None if it is gone."""
+        try:
+            status = self.status or status_of(self.file)
+        except OSError:
+            return None
+        return self.group.folder / copy_name(self.file, self.part, status)
+
+    def replaces_original(self) -> bool:
+        """Whether a read is likely to need nothing else."""
+        folder = self.folder()
+        if folder is None or self.needs_original:
+            return False
+        try:
+            return any(path.suffix == COPY_SUFFIX for path in folder.iterdir())
+        except OSError:
+            return False
+
+
+def copy_name(file: str, part: str, status: Status) -> str:
+    """It changes with any byte of the file. A recording's identity would miss a new rotation, or damage."""
+    location = file if is_url(file) else os.path.abspath(file)  # noqa: PTH100 - Path objects are slow.
+    return digest(f"{location}#{part}:{status.size}:{status.version}")
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Storage:
     """The media file, or folder of frames, at an example's path. Subclasses read from records instead.
@@ -53,6 +118,11 @@ class Storage:
     """
 
     has_mask: ClassVar[bool] = False
+
+    @property
+    def reduction(self) -> Reduction | None:
+        """None unless this is a prepared video."""
+        return None
 
     def is_remote(self, path: str) -> bool:
         """Whether reading waits on a network, so that `preload` is worth calling."""

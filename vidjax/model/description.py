@@ -3,14 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from flax import nnx
 
 from vidjax.data.inputs.base import Inputs
+from vidjax.data.inputs.clips import VideoClips
 from vidjax.data.splits.history import NO_HISTORY, History
 from vidjax.model.blueprint import Blueprint
-from vidjax.model.calls import Call
+from vidjax.model.calls import Call, defaults
 from vidjax.model.progress import Progress
 from vidjax.tasks import Task
 
@@ -57,7 +58,7 @@ class Description:
 
     def to_json(self) -> dict[str, Any]:
         stored = {
-            "inputs": self.inputs_call.to_json(),
+            "inputs": _stating_shrink(self.inputs_call, is_old=False).to_json(),
             "backbone": self.backbone_call.to_json(),
             "task": self.task_call and self.task_call.to_json(),
             "class_names": self.class_names,
@@ -71,7 +72,7 @@ class Description:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], trusted: Collection[str] = ()) -> "Description":
         return cls(
-            Call.from_json(stored["inputs"], Inputs, trusted),
+            _stating_shrink(Call.from_json(stored["inputs"], Inputs, trusted), is_old=True),
             Call.from_json(stored["backbone"], nnx.Module, trusted),
             stored["task"] and Call.from_json(stored["task"], Task, trusted),
             tuple(stored["class_names"]),
@@ -79,3 +80,15 @@ class Description:
             Progress(**stored["progress"]) if stored.get("progress") else None,
             tuple(stored.get("new_weights", ())),
         )
+
+
+def _stating_shrink(inputs: Call, *, is_old: bool) -> Call:
+    """A record of video inputs that lacks `shrink` predates shrinking, so every new record states it."""
+    default = defaults(inputs.factory).get("shrink")
+    if (
+        default is None
+        or "shrink" in inputs.arguments
+        or not issubclass(cast(type, inputs.factory), VideoClips)
+    ):
+        return inputs
+    return inputs.with_arguments(shrink=default and not is_old)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from vidjax.checkpoints.run import Run, built_fields
 from vidjax.config import CONFIG_MODULE
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
+from vidjax.data.inputs.copies import with_copies
 from vidjax.data.loading.stream import TrainingStream
 from vidjax.data.recordings import without_sound
 from vidjax.data.sources import open_dataset
@@ -90,12 +92,26 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
     num_steps = experiment.total_steps(len(train))
     learner = experiment.learner(description, len(train))
     check_labels(learner.task, [*train, *validation])
+    learner.inputs.check_examples([*train, *validation])
     if not has_checkpoint:
         pretrained = pretrained | learner.task.weights_from_data(train)
     learner = dataclasses.replace(
         learner, task=with_class_weights(learner.task, experiment.class_weights, train)
     )
     mesh = sharding.make_mesh(experiment.fsdp, learner.state_bytes)
+    recordings = _recording_numbers(dataset, train, learner) if learner.task.needs_whole_batch else None
+    num_steps_left = num_steps - max(run.steps()) if has_checkpoint else num_steps
+    interval = experiment.evaluation_interval(num_steps)
+    # Each host loads its own part of every batch, and may have a disk of its own.
+    reads_a_step = experiment.batch_size / experiment.repeats / jax.process_count()
+    train, validation = with_copies(
+        dataset,
+        learner.inputs,
+        train,
+        validation,
+        num_epochs=num_steps_left * reads_a_step / len(train),
+        num_validations=math.ceil(num_steps_left / interval) if interval else 0,
+    )
     stream = TrainingStream(
         train,
         learner.inputs,
@@ -105,7 +121,7 @@ def prepare(experiment: Experiment, data: DataLike, run: Run) -> Job:
         experiment.repeats,
         # Format version 1 had only one order, and did not record it.
         order=earlier.get("order", "shuffled") if earlier else experiment.stream_order(learner.task, train),
-        recordings=_recording_numbers(dataset, train, learner) if learner.task.needs_whole_batch else None,
+        recordings=recordings,
     )
     if stream.recordings is not None and (count := stream.recordings.max() + 1) < experiment.batch_size:
         logger.warning(

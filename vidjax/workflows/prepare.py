@@ -4,14 +4,15 @@ import dataclasses
 import json
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from vidjax.console import progress_bar
 from vidjax.data.dataset import Dataset
 from vidjax.data.examples import Example
+from vidjax.data.inputs.clips import VideoClips
 from vidjax.data.names import UNSPLIT, digest
 from vidjax.data.sources import packed
-from vidjax.data.sources.prepared import FORMAT, PLAN_FILE, RECORD_FILE, VERSION
+from vidjax.data.sources.prepared import FORMAT, PLAN_FILE, RECORD_FILE, VERSION, VERSION_WITHOUT_CONFIG
 from vidjax.data.splits import version_1
 from vidjax.data.workers import Workers
 from vidjax.errors import MediaError, UserError
@@ -21,19 +22,45 @@ from vidjax.storage.records import read_record, write_record
 # The shards must not depend on the number of workers, so that another machine can finish the job.
 _MIN_SHARDS = 128
 _MAX_EXAMPLES_IN_SHARD = 256
+_FIELDS_THAT_DECIDE_WHAT_IS_READ = (
+    *("crop_size", "view_size", "resize_ratio", "scale_jitter", "crop_area"),
+    *("needed_fps", "stride"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """`quality` is x264's CRF, where lower is better. `fps` is for frames that have no timestamps."""
+    """`quality` is x264's CRF, where lower is better. `fps` is for frames that have no timestamps.
+
+    With `clips`, only the size and the frames that they read are kept, whatever `short_side` and `fps` are.
+    """
 
     short_side: int = 256
     quality: int = 20
     fps: float = 25.0
+    clips: VideoClips | None = None
 
     def __post_init__(self) -> None:
         if self.short_side < 2 or not 1 <= self.quality <= 51 or not self.fps > 0:
             raise UserError("--short-side must be at least 2, --quality from 1 to 51, and --fps positive.")
+
+    def to_json(self) -> dict[str, Any]:
+        if self.clips is None:
+            return {"short_side": self.short_side, "quality": self.quality, "fps": self.fps}
+        clips = {name: getattr(self.clips, name) for name in _FIELDS_THAT_DECIDE_WHAT_IS_READ}
+        return {
+            "quality": self.quality,
+            "fps": self.clips.untimed_fps,
+            "clips": json.loads(json.dumps(clips)),
+        }
+
+    def pack(self, example: Example, shard: IO[bytes]) -> dict[str, Any]:
+        clips = self.clips
+        needs = packed.ClipNeeds(clips.needed_size, clips.needed_fps, clips.stride) if clips else None
+        fps = clips.untimed_fps if clips else self.fps
+        return packed.pack(
+            example, shard, short_side=self.short_side, quality=self.quality, fps=fps, needs=needs
+        )
 
 
 class _Shard(NamedTuple):
@@ -47,17 +74,22 @@ class _Shard(NamedTuple):
 def prepare(dataset: Dataset, folder: Path, settings: Settings, workers: Workers) -> list[str]:
     """Writes what `folder` still lacks, and returns a message for each file that could not be read."""
     everything = dataset.for_evaluation(UNSPLIT)
+    if settings.clips:
+        settings.clips.check_examples(everything)
+    reductions = (example.storage.reduction for example in everything)
+    is_for_config = settings.clips or any(kept and kept.source_size for kept in reductions)
+    version = VERSION if is_for_config else VERSION_WITHOUT_CONFIG
     keys = iter(dataset.content_keys(everything))
     # Sorted, so that renaming files changes nothing.
     contents = {
         split: sorted(f"{next(keys)}{example.group or ''}" for example in examples)
         for split, examples in dataset.splits.items()
     }
-    plan = {"settings": vars(settings), "contents": digest(json.dumps([dataset.class_names, contents]))}
+    plan = {"settings": settings.to_json(), "contents": digest(json.dumps([dataset.class_names, contents]))}
     _check_folder(folder, plan, dataset)
     with exclusively(folder, f"Another process is preparing {folder}."):
         if not (folder / RECORD_FILE).exists():
-            write_record(folder / PLAN_FILE, FORMAT, VERSION, plan)
+            write_record(folder / PLAN_FILE, FORMAT, version, plan)
             shards = _write_shards(_lay_out(dataset, folder, settings), workers)
             fields = {
                 "class_names": dataset.class_names,
@@ -65,7 +97,7 @@ def prepare(dataset: Dataset, folder: Path, settings: Settings, workers: Workers
                 "loses_files": dataset.loses_files,
                 "shards": shards,
             }
-            write_record(folder / RECORD_FILE, FORMAT, VERSION, plan | fields, indent=None)
+            write_record(folder / RECORD_FILE, FORMAT, version, plan | fields, indent=None)
         shards = read_record(folder / RECORD_FILE, FORMAT, VERSION)["shards"]
         for name in (*(f"{shard['file']}.json" for shard in shards), PLAN_FILE):
             (folder / name).unlink(missing_ok=True)
@@ -139,7 +171,7 @@ def _write_shard(shard: _Shard) -> dict[str, Any]:
             if example.values:
                 entry["values"] = dict(example.values)
             try:
-                entry["packed"] = packed.pack(example, file, **vars(shard.settings))
+                entry["packed"] = shard.settings.pack(example, file)
                 entry["packed"] |= {"source_signature": signature, "source_identity": identity}
             except MediaError as error:
                 entry["broken"] = {"message": str(error), "source_signature": signature}

@@ -32,7 +32,7 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
         )
     check_output(path, command="preview")
     dataset = open_training_data(experiment, data)
-    inputs = _inputs(experiment)
+    inputs = inputs_of(experiment)
     read = [example.path for example in dataset.for_evaluation("all") if example.file_name == path.name]
     if split == "train":
         drawn, captions = _training_batch(experiment, inputs, dataset, step, count)
@@ -48,12 +48,12 @@ def preview(config: ConfigDict, data: Data, output: str, *, split: str, step: in
             drawing.strips(pixels, captions).save(file)
 
 
-def _inputs(experiment: Experiment) -> Inputs:
+def inputs_of(experiment: Experiment) -> Inputs:
     """A checkpoint can change the crop and the frame spacing. A shipped config already fits its own."""
     if experiment.init is None or not experiment.init.is_chosen("source"):
         return experiment.inputs.build()
     pretrained = experiment.convert(experiment.init, for_training=True)
-    return pretrained.without_head("a preview needs none").describe(experiment.inputs, None, ()).inputs
+    return pretrained.without_head("only the inputs are needed").describe(experiment.inputs, None, ()).inputs
 
 
 def _training_batch(

@@ -63,6 +63,9 @@ class Inputs(abc.ABC):
     def views(self, example: Example) -> np.ndarray:
         """On the host: the fixed samples [views, ...] for evaluation and prediction."""
 
+    def check_examples(self, examples: Sequence[Example]) -> None:  # noqa: B027 - Most inputs take any.
+        """Before any is read: refuses, or warns of, prepared data that holds less than these inputs read."""
+
     def join_views(self, example: Example, outputs: np.ndarray) -> np.ndarray:
         """On the host: lets views that are parts of a whole put their outputs [views, ...] together."""
         return outputs

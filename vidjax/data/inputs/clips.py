@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
-from typing import Literal
+import logging
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,12 +13,24 @@ from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.inputs.pixels import Pixels
 from vidjax.data.storage import Footage
-from vidjax.errors import check_choice
+from vidjax.errors import MediaError, UserError, check_choice
+
+logger = logging.getLogger(__name__)
 
 FrameSampling = Literal["stride", "span", "segments"]
 
 # Views of a frame that is more crops long than this are cut before resizing: most of it is in no view.
 _MAX_ELONGATION = 8
+_MIN_WORKING_SIDE = 96  # Crops are placed on whole pixels, which in a smaller frame would be coarse.
+_MAX_WORKING_SCALE = 0.8  # Shrinking by less would blur a frame and save little.
+
+
+class Draw(NamedTuple):
+    """The random choices of one training sample: its first tick, and the index and box of each frame."""
+
+    start: int
+    indices: np.ndarray
+    boxes: list[sampling.Box]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +49,8 @@ class VideoClips(Pixels):
         view_size: the side of the crops in evaluation and prediction, if it is not `crop_size`.
         num_clips: views along time, in evaluation and prediction.
         num_crops: views along the long side, for each of those.
+        shrink: whether a large video's frames are first shrunk to `working_size`, at which training keeps
+            them on disk. A model that was stored without this field has it off.
     """
 
     num_frames: int = 32
@@ -48,6 +65,7 @@ class VideoClips(Pixels):
     view_size: int | None = None
     num_clips: int = 4
     num_crops: int = 3
+    shrink: bool = True
 
     kind = "video"
 
@@ -88,17 +106,79 @@ class VideoClips(Pixels):
     def num_views(self) -> int:
         return self.num_clips * self.num_crops
 
+    @property
+    def needed_fps(self) -> float | None:
+        """Clips show only the frames at this rate. None if they can show any."""
+        return None if self.frame_sampling == "segments" else self.fps
+
+    def needed_size(self, frame: sampling.Size) -> sampling.Size:
+        """The least size of such a frame at which the smallest crop has as many pixels as a model takes."""
+        if self.crop_area:
+            training_scale = math.sqrt(math.prod(self.crop) / (self.crop_area[0] * math.prod(frame)))
+        else:
+            training_scale = self._covering_scale(frame, self.crop) * self.scale_jitter[1]
+        scale = max(training_scale, self._covering_scale(frame, self._view), _MIN_WORKING_SIDE / min(frame))
+        if scale >= 1:
+            return frame
+        height, width = (min(side, 2 * math.ceil(round(side * scale) / 2)) for side in frame)
+        return height, width
+
+    def working_size(self, frame: sampling.Size) -> sampling.Size:
+        """The size from which crops are cut, in training and after it."""
+        needed = self.needed_size(frame)
+        return needed if self.shrink and needed[0] <= _MAX_WORKING_SCALE * frame[0] else frame
+
+    def check_examples(self, examples: Sequence[Example]) -> None:
+        enlarged = []
+        for example in examples:
+            self._check_prepared(example)
+            kept = example.storage.reduction
+            was_shrunk = kept and kept.short_side and min(kept.size) >= kept.short_side - 1
+            if kept and was_shrunk and self._covering_scale(kept.size, self._view) > 1:
+                enlarged.append(kept)
+        if enlarged:
+            logger.warning(
+                f"{len(enlarged)} videos were prepared at a short side of {enlarged[0].short_side}, and "
+                "these inputs enlarge them. If the originals are larger, `vidjax prepare --config` keeps "
+                "their detail."
+            )
+
     def sample(self, example: Example, rng: np.random.Generator) -> np.ndarray:
+        return self._read_samples(example, [rng])[0]
+
+    def samples(self, example: Example, rngs: Sequence[np.random.Generator]) -> list[np.ndarray]:
+        has_own_sample = type(self).sample is not VideoClips.sample
+        if has_own_sample or len(rngs) < 2:
+            return super().samples(example, rngs)
+        return self._read_samples(example, rngs)
+
+    def _read_samples(self, example: Example, rngs: Sequence[np.random.Generator]) -> list[np.ndarray]:
         with self._open(example) as video:
             begin, length = self._extent(example, video)
-            start = sampling.random_start(length, self.num_frames, self.stride, rng)
-            if self.frame_sampling == "segments":
-                shown = self._shown_frames(example, video)
-                indices = shown[sampling.random_in_segments(len(shown), self.num_frames, rng)]
-            else:
-                indices = self._frame_indices(video, begin, start, length)
-            clip = video.read(indices, box=self._random_box(video.size, rng), size=self.crop)
-        return self._finish(example, clip[None], begin, start, length)[0]
+            draws = [self._draw(example, video, rng) for rng in rngs]
+            try:
+                indices = np.concatenate([draw.indices for draw in draws])
+                boxes = [box for draw in draws for box in draw.boxes]
+                clips = np.split(video.read(indices, box=boxes, size=self.crop), len(draws))
+            except MediaError:
+                if len(draws) == 1:
+                    raise
+                # Read one by one, they fail just as they would in `sample`.
+                clips = [video.read(draw.indices, box=draw.boxes, size=self.crop) for draw in draws]
+        return [
+            self._finish(example, clip[None], begin, draw.start, length).reshape(self.sample_shape)
+            for clip, draw in zip(clips, draws, strict=True)
+        ]
+
+    def _draw(self, example: Example, video: Footage, rng: np.random.Generator) -> Draw:
+        begin, length = self._extent(example, video)
+        start = sampling.random_start(length, self.num_frames, self.stride, rng)
+        if self.frame_sampling == "segments":
+            shown = self._shown_frames(example, video)
+            indices = shown[sampling.random_in_segments(len(shown), self.num_frames, rng)]
+        else:
+            indices = self._frame_indices(video, begin, start, length)
+        return Draw(start, indices, [self._random_box(video.size, rng)] * self.num_frames)
 
     def views(self, example: Example) -> np.ndarray:
         with self._open(example) as video:
@@ -167,7 +247,36 @@ class VideoClips(Pixels):
         return clips
 
     def _open(self, example: Example) -> "contextlib.closing[Footage]":
-        return contextlib.closing(example.storage.footage(example.path, self.untimed_fps))
+        from vidjax.data.inputs.working_frames import open_working_frames
+
+        self._check_prepared(example)
+        if not self.shrink:
+            return contextlib.closing(example.storage.footage(example.path, self.untimed_fps))
+        video = open_working_frames(example, self.untimed_fps, self.working_size, self.needed_fps)
+        return contextlib.closing(video)
+
+    def _check_prepared(self, example: Example) -> None:
+        """Refuses a video that was prepared for a config that reads less."""
+        kept = example.storage.reduction
+        if kept is None or kept.source_size is None:
+            return
+        height, width = self.needed_size(kept.source_size)
+        # Prepared sides are even, so an odd one may have lost a pixel.
+        if height > kept.size[0] + 1 or width > kept.size[1] + 1:
+            lack = f"is {kept.size[1]}x{kept.size[0]}, and these inputs read it at {width}x{height}"
+        elif kept.fps and not (self.needed_fps and (kept.fps / self.needed_fps).is_integer()):
+            wanted = f"{self.needed_fps:g} a second" if self.needed_fps else "all of them"
+            lack = f"has {kept.fps:g} frames a second, and these inputs read {wanted}"
+        else:
+            return
+        raise UserError(
+            f"{example.path} was prepared for another config: it {lack}. Use the original videos, or "
+            "run `vidjax prepare` on them with this config."
+        )
+
+    def _covering_scale(self, frame: sampling.Size, crop: sampling.Size) -> float:
+        """By which a frame is resized to hold `resize_ratio` times the crop."""
+        return max(round(side * self.resize_ratio) / whole for side, whole in zip(crop, frame, strict=True))
 
     def _extent(self, example: Example, video: Footage) -> tuple[float, int]:
         """The second at which the example begins, and its length in ticks of `fps`."""

@@ -1,5 +1,6 @@
 """Turns decoded frames into upright RGB: cut, scale, convert colour, then turn."""
 
+import abc
 import collections
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ _FAST_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv422p", "yuvj422p"})
 _MIN_FAST_WIDTH = 128  # The fast path shares chroma between two pixels, which shows in narrower frames.
 _BT2020 = 9
 _BT2020_CONSTANT_LUMINANCE = 10
+
+Filters = list[tuple[str, str]]  # The name and the arguments of each of FFmpeg's filters.
 
 
 class Canvas:
@@ -48,41 +51,29 @@ class Canvas:
                 self.clip[slot] = rgb
 
 
-class Renderer:
-    """Renders `box` of each frame at `size`, both in displayed pixels."""
+def is_hdr(frame: av.VideoFrame) -> bool:
+    return frame.color_trc in (tone_mapping.PQ, tone_mapping.HLG)
 
-    def __init__(self, geometry: Geometry, box: Box, size: Size, *, precise: bool = False):
-        self._precise = precise
-        self._geometry = geometry
-        self._box = box
-        self._size = size
+
+class FrameFilter(abc.ABC):
+    """A chain of FFmpeg's filters, which is built again when the frames' size or format changes."""
+
+    def __init__(self) -> None:
         self._graph = av.filter.Graph()
         self._layout: tuple[object, ...] | None = None
 
-    def render(self, frame: av.VideoFrame) -> np.ndarray:
-        """uint8 [H, W, 3]."""
-        transfer = frame.color_trc
-        primaries = frame.color_primaries
-        is_hdr = transfer in (tone_mapping.PQ, tone_mapping.HLG)
-        converted = self._convert(frame, is_hdr)
-        if is_hdr:
-            green, blue, red = (
-                np.ndarray(self._size, "<u2", memoryview(plane), strides=(plane.line_size, 2))
-                for plane in converted.planes
-            )
-            rgb = tone_mapping.to_sdr([red, green, blue], transfer, primaries)
-        else:
-            plane = converted.planes[0]
-            rgb = np.ndarray((*self._size, 3), np.uint8, memoryview(plane), strides=(plane.line_size, 3, 1))
-        return rgb[::-1] if self._geometry.flip_rows else rgb
+    @abc.abstractmethod
+    def filters(self, frame: av.VideoFrame) -> Filters:
+        """The chain for frames like this one."""
 
-    def _convert(self, frame: av.VideoFrame, is_hdr: bool) -> av.VideoFrame:
-        """Cuts, scales and turns a frame, and converts it to RGB with the transfer function that it has."""
+    def apply(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """The result keeps the frame's primaries and transfer function, but is not tagged with them."""
         if frame.colorspace not in _MATRICES:
             frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT_LUMINANCE else _UNSPECIFIED
-        layout = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, is_hdr)
+        colour = (frame.colorspace, frame.color_range, is_hdr(frame))
+        layout = (frame.width, frame.height, frame.format.name, *colour)
         if layout != self._layout:
-            self._graph = self._build_graph(frame, is_hdr)
+            self._graph = self._build_graph(frame)
             self._layout = layout
         # The scaler refuses values that it does not know, even of tags that it would not act on.
         tags = (frame.color_primaries, frame.color_trc)
@@ -91,33 +82,61 @@ class Renderer:
         frame.color_primaries, frame.color_trc = tags  # Another box may be cut from this frame.
         return self._graph.vpull()
 
-    def _build_graph(self, frame: av.VideoFrame, is_hdr: bool) -> av.filter.Graph:
-        geometry = self._geometry
-        top, left, height, width = geometry.stored_box(self._box, (frame.height, frame.width))
-        new_height, new_width = self._size[::-1] if geometry.transpose else self._size
-        precise = self._precise or (is_hdr and frame.format.name in _FAST_FORMATS)
-        filters = [
-            (
-                "buffer",
-                f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
-                f":colorspace={frame.colorspace}:range={frame.color_range}",
-            ),
-            ("crop", f"w={width}:h={height}:x={left}:y={top}:exact=1"),
-            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width), precise),
-            ("format", tone_mapping.PIXEL_FORMAT if is_hdr else "rgb24"),
-        ]
-        if geometry.transpose:
-            filters.append(("transpose", "cclock_flip"))
-        if geometry.flip_columns:
-            filters.append(("hflip", ""))
-        filters.append(("buffersink", ""))
+    def _build_graph(self, frame: av.VideoFrame) -> av.filter.Graph:
+        source = (
+            f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
+            f":colorspace={frame.colorspace}:range={frame.color_range}"
+        )
+        filters = [("buffer", source), *self.filters(frame), ("buffersink", "")]
         graph = av.filter.Graph()
         graph.threads = 1
         graph.link_nodes(*(graph.add(name, arguments) for name, arguments in filters)).configure()
         return graph
 
 
-def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> list[tuple[str, str]]:
+class Renderer(FrameFilter):
+    """Renders `box` of each frame at `size`, both in displayed pixels."""
+
+    def __init__(self, geometry: Geometry, box: Box, size: Size, *, precise: bool = False):
+        super().__init__()
+        self._precise = precise
+        self._geometry = geometry
+        self._box = box
+        self._size = size
+
+    def render(self, frame: av.VideoFrame) -> np.ndarray:
+        """uint8 [H, W, 3]."""
+        converted = self.apply(frame)
+        if is_hdr(frame):
+            green, blue, red = (
+                np.ndarray(self._size, "<u2", memoryview(plane), strides=(plane.line_size, 2))
+                for plane in converted.planes
+            )
+            rgb = tone_mapping.to_sdr([red, green, blue], frame.color_trc, frame.color_primaries)
+        else:
+            plane = converted.planes[0]
+            rgb = np.ndarray((*self._size, 3), np.uint8, memoryview(plane), strides=(plane.line_size, 3, 1))
+        return rgb[::-1] if self._geometry.flip_rows else rgb
+
+    def filters(self, frame: av.VideoFrame) -> Filters:
+        """They cut, scale and turn a frame, and convert it to RGB with the transfer function that it has."""
+        geometry = self._geometry
+        top, left, height, width = geometry.stored_box(self._box, (frame.height, frame.width))
+        new_height, new_width = self._size[::-1] if geometry.transpose else self._size
+        precise = self._precise or (is_hdr(frame) and frame.format.name in _FAST_FORMATS)
+        filters = [
+            ("crop", f"w={width}:h={height}:x={left}:y={top}:exact=1"),
+            *_scale_to_rgb(frame, (top, left, height, width), (new_height, new_width), precise),
+            ("format", tone_mapping.PIXEL_FORMAT if is_hdr(frame) else "rgb24"),
+        ]
+        if geometry.transpose:
+            filters.append(("transpose", "cclock_flip"))
+        if geometry.flip_columns:
+            filters.append(("hflip", ""))
+        return filters
+
+
+def _scale_to_rgb(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> Filters:
     """The filters that take `box` of a stored frame, already cut, to `size`."""
     (top, left, height, width) = box
     (new_height, new_width) = size

@@ -34,6 +34,11 @@ def decode_frames(index: FrameIndex, reader: PacketReader, wanted: np.ndarray) -
         yield from seeker.decode(start, stop)
 
 
+def count_packets(index: FrameIndex, wanted: np.ndarray) -> int:
+    """How many packets `decode_frames` goes through."""
+    return sum(stop - start for start, stop in _plan_runs(index, wanted))
+
+
 def _plan_runs(index: FrameIndex, wanted: np.ndarray) -> list[list[int]]:
     """Ranges [start, stop) of packets that begin at a keyframe and together hold the wanted frames."""
     groups = np.searchsorted(index.keyframes, wanted, side="right") - 1

@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from vidjax.data.media.files import MediaFile, Source, reporting, source_name
+from vidjax.data.media.frame_source import FrameSource, NumberedFrames
 from vidjax.data.media.geometry import Box, Size
 from vidjax.data.media.image_files import is_image, open_image_file
 from vidjax.data.media.image_series import ImageSeries
 from vidjax.data.media.index import load_index
 from vidjax.data.media.levels import to_rgb
 from vidjax.data.media.packets import PacketReader
-from vidjax.data.media.rendering import Canvas
-from vidjax.data.media.seeking import decode_frames
+from vidjax.data.media.seeking import count_packets, decode_frames
 from vidjax.data.media.timing import DEFAULT_RATE
 from vidjax.data.sampling import Boxes, each_box
 from vidjax.errors import UserError
@@ -33,6 +33,7 @@ class Video:
         duration: Seconds to the end of the last frame.
         size: (height, width) of the first frame, after rotation and pixel aspect.
         rotation: The degrees clockwise by which frames are turned.
+        decoder: What `read` takes its frames from.
     """
 
     def __init__(self, source: Source, *, name: str | None = None, fps: float = DEFAULT_RATE):
@@ -44,15 +45,15 @@ class Video:
         with reporting(self.name):
             self._file = MediaFile(source)
             try:
-                self._decoder = _choose_decoder(self._file, self.name, fps)
+                self.decoder = _choose_decoder(self._file, self.name, fps)
             except BaseException:
                 self._file.close()
                 raise
         self._is_closed = False
-        self.timestamps: np.ndarray = self._decoder.timestamps
-        self.duration: float = self._decoder.duration
-        self.size: Size = self._decoder.size
-        self.rotation: int = self._decoder.rotation
+        self.timestamps: np.ndarray = self.decoder.timestamps
+        self.duration: float = self.decoder.duration
+        self.size: Size = self.decoder.size
+        self.rotation: int = self.decoder.rotation
 
     def read(
         self,
@@ -83,12 +84,11 @@ class Video:
         size = self._checked_size(size)
         if not len(numbers):
             return np.empty((0, *size, 3), np.uint8)
-        with reporting(self.name):
-            return self._decoder.read(numbers, box=boxes, size=size, precise=precise)
+        return self.decoder.read(numbers, box=boxes, size=size, precise=precise)
 
     def close(self) -> None:
         self._is_closed = True
-        self._decoder.close()
+        self.decoder.close()
         self._file.close()
 
     def __enter__(self) -> Self:
@@ -124,25 +124,25 @@ class Video:
         return height, width
 
 
-class _VideoStream:
+class _VideoStream(FrameSource):
     """The frames of a file that FFmpeg plays."""
 
-    def __init__(self, file: MediaFile):
-        self._index = load_index(file)
-        self._reader = PacketReader(file, self._index.packets, self._index.open_options)
-        self.timestamps = self._index.timestamps
-        self.duration = self._index.duration
-        self.size = self._index.geometry.size
-        self.rotation = self._index.geometry.rotation
+    def __init__(self, file: MediaFile, name: str):
+        index = load_index(file)
+        super().__init__(name, index.timestamps, index.duration, index.geometry)
+        self._index = index
+        self._reader = PacketReader(file, index.packets, index.open_options)
 
-    def read(self, indices: np.ndarray, *, box: Sequence[Box], size: Size, precise: bool) -> np.ndarray:
+    def decode(self, indices: np.ndarray) -> NumberedFrames:
         packets = self._index.frame_packets[indices]
-        canvas = Canvas(self._index.geometry, packets.tolist(), box, size, precise)
+        index_of_packet = dict(zip(packets.tolist(), indices.tolist(), strict=True))
         # In other codecs a fourth channel is often only padding.
         may_be_transparent = self._index.decoder.codec in ("gif", "apng", "png")
-        for frame in decode_frames(self._index, self._reader, np.unique(packets)):
-            canvas.draw(frame.pts, _on_background(frame) if may_be_transparent else frame)
-        return canvas.clip
+        for frame in decode_frames(self._index, self._reader, np.sort(packets)):
+            yield index_of_packet[frame.pts], _on_background(frame) if may_be_transparent else frame
+
+    def num_decoded(self, indices: np.ndarray) -> int:
+        return count_packets(self._index, self._index.frame_packets[indices])
 
     def close(self) -> None:
         self._reader.close()
@@ -159,7 +159,7 @@ def _on_background(frame: av.VideoFrame) -> av.VideoFrame:
 
 def _choose_decoder(file: MediaFile, name: str, fps: float) -> ImageSeries | _VideoStream:
     """The one place that decides how a file is decoded. It goes by content alone."""
-    return open_image_file(file, name, fps) if is_image(file) else _VideoStream(file)
+    return open_image_file(file, name, fps) if is_image(file) else _VideoStream(file, name)
 
 
 def read_video(path: Source, indices: Indices | None = None) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Video re-encoded for random access: how one example is written into a shard, and read back.
 
 An example is its frames' packets, then a table with a row for each frame, then its audio as an M4A file.
-There is no container to parse. Every `GROUP`-th frame is a keyframe, and no frame refers to a later one.
+There is no container to parse. Every `group`-th packet is a keyframe, and none refers to a later one.
+
+The table is in order of time. For clips with a stride the packets are not: the frames that one clip shows
+follow each other, so that it decodes none of those in between.
 """
 
 import contextlib
@@ -9,9 +12,9 @@ import dataclasses
 import io
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import av
 import numpy as np
@@ -19,13 +22,13 @@ import numpy as np
 from vidjax.data import sampling
 from vidjax.data.examples import Example
 from vidjax.data.media import read_audio
-from vidjax.data.media.files import Unreadable, reporting
+from vidjax.data.media.files import Unreadable
+from vidjax.data.media.frame_source import FrameSource, NumberedFrames
 from vidjax.data.media.geometry import Geometry
-from vidjax.data.media.rendering import Canvas
 from vidjax.data.names import digest
 from vidjax.data.recordings.identity import make_identity
-from vidjax.data.sampling import Boxes, Size, each_box
-from vidjax.data.storage import MAX_PRELOADED_BYTES, Footage, Storage
+from vidjax.data.sampling import Size
+from vidjax.data.storage import MAX_PRELOADED_BYTES, Footage, Reduction, Storage
 from vidjax.errors import MediaError, naming
 from vidjax.storage import (
     is_url,
@@ -33,6 +36,7 @@ from vidjax.storage import (
 )
 
 GROUP = 16
+_GROUP_FOR_CLIPS = 8  # A clip decodes half a group that it does not show.
 CODEC = "h264"
 _ROW = np.dtype([("timestamp", "<f8"), ("offset", "<u8"), ("length", "<u4"), ("checksum", "<u4")])
 _AUDIO_RATE = 48_000
@@ -40,11 +44,20 @@ _AUDIO_BIT_RATE = 64_000
 _READ_BYTES = 2**27  # Of decoded frames at a time, so that a video of any length fits in memory.
 
 
+class ClipNeeds(NamedTuple):
+    """What a config reads: frames at `size` of their own, and those at `fps` a second or else all."""
+
+    size: Callable[[Size], Size]
+    fps: float | None
+    stride: int
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Packed(Storage):
     """`offset` is that of the table. Times stay the source's, so a segment keeps its `start` and `end`.
 
     `begin` is an offset at or before the first packet, and `preloaded` holds the shard's bytes from there.
+    `source_size`, `kept_fps` and `short_side` are as in `Reduction`.
     """
 
     shard: str
@@ -59,8 +72,16 @@ class Packed(Storage):
     audio_problem: str | None
     source_signature: str
     source_identity: str | None = None
+    group: int = GROUP
+    source_size: Size | None = None
+    kept_fps: float | None = None
+    short_side: int | None = None
     begin: int = 0
     preloaded: bytes | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    @property
+    def reduction(self) -> Reduction:
+        return Reduction((self.height, self.width), self.source_size, self.kept_fps, self.short_side)
 
     @property
     def table_end(self) -> int:
@@ -107,48 +128,49 @@ class Packed(Storage):
         return self.source_signature
 
 
-class _PackedVideo:
-    rotation = 0
-
+class _PackedVideo(FrameSource):
     def __init__(self, packed: Packed, name: str):
-        self._name = name
-        self.size = (packed.height, packed.width)
-        self.duration = packed.duration
-        self._packed = packed
         data = packed.read(name, packed.offset, packed.table_end - packed.offset)
         if zlib.crc32(data) != packed.table_checksum:
             raise MediaError(f"{name}, in {packed.shard}: the shard is damaged or cut short")
         self.table = np.frombuffer(data, _ROW)
-        self.timestamps = self.table["timestamp"]
+        geometry = Geometry((packed.height, packed.width), False, False, False)
+        super().__init__(name, self.table["timestamp"], packed.duration, geometry)
+        self._packed = packed
+        self._frame_of_packet = np.argsort(self.table["offset"], kind="stable")
+        self._packet_of_frame = np.argsort(self._frame_of_packet, kind="stable")
 
-    def read(
-        self,
-        indices: np.ndarray,
-        *,
-        box: Boxes | None = None,
-        size: Size | None = None,
-        precise: bool = False,
-    ) -> np.ndarray:
-        numbers = np.asarray(indices).tolist()
-        with reporting(self._name):
-            geometry = Geometry(self.size, False, False, False)
-            canvas = Canvas(geometry, numbers, *each_box(box, size, self.size, len(numbers)), precise)
-            decoder: Any = av.CodecContext.create(CODEC, "r")
-            decoder.thread_count = 1
-            for group, wanted in itertools.groupby(sorted(numbers), lambda index: index // GROUP):
-                for index, packet in self._packets(group * GROUP, max(wanted) + 1):
-                    (frame,) = decoder.decode(packet)
-                    canvas.draw(index, frame)
-        return canvas.clip
+    def decode(self, indices: np.ndarray) -> NumberedFrames:
+        wanted = set(indices.tolist())
+        decoder: Any = av.CodecContext.create(CODEC, "r")
+        decoder.thread_count = 1
+        for start, stop in self._runs(indices):
+            for index, packet in self._packets(start, stop):
+                (frame,) = decoder.decode(packet)
+                if index in wanted:
+                    yield index, frame
 
-    def close(self) -> None:
-        pass
+    def num_decoded(self, indices: np.ndarray) -> int:
+        return sum(stop - start for start, stop in self._runs(indices))
+
+    def _runs(self, indices: np.ndarray) -> list[list[int]]:
+        """Ranges [start, stop) of packets that begin at a keyframe and together hold these frames."""
+        runs: list[list[int]] = []
+        for number in np.sort(self._packet_of_frame[indices]).tolist():
+            keyframe = number - number % self._packed.group
+            if runs and keyframe <= runs[-1][1]:
+                runs[-1][1] = number + 1
+            else:
+                runs.append([keyframe, number + 1])
+        return runs
 
     def _packets(self, start: int, stop: int) -> Iterator[tuple[int, av.Packet]]:
-        rows = self.table[start:stop].tolist()
+        """Each with the index of its frame."""
+        indices = self._frame_of_packet[start:stop]
+        rows = self.table[indices].tolist()
         begin = rows[0][1]
-        data = self._packed.read(self._name, begin, rows[-1][1] + rows[-1][2] - begin)
-        for index, (_, offset, length, checksum) in enumerate(rows, start):
+        data = self._packed.read(self.name, begin, rows[-1][1] + rows[-1][2] - begin)
+        for index, (_, offset, length, checksum) in zip(indices.tolist(), rows, strict=True):
             payload = data[offset - begin : offset - begin + length]
             if zlib.crc32(payload) != checksum:
                 raise Unreadable(f"damaged at frame {index} of its prepared copy")
@@ -157,22 +179,52 @@ class _PackedVideo:
             yield index, packet
 
 
-def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, fps: float) -> dict[str, Any]:
-    """Appends an example to a shard, and returns the fields of its `Packed` that describe the bytes."""
+def pack(
+    example: Example,
+    shard: IO[bytes],
+    *,
+    short_side: int,
+    quality: int,
+    fps: float,
+    needs: ClipNeeds | None = None,
+) -> dict[str, Any]:
+    """Appends an example to a shard, and returns the fields of its `Packed` that describe the bytes.
+
+    `needs` takes the place of `short_side`.
+    """
     with contextlib.closing(example.storage.footage(example.path, fps)) as video:
         begin, seconds = example.span(video.duration)
         first, last = sampling.frames_at(video.timestamps, np.array([begin, begin + seconds]))
         indices = np.arange(first, last + 1)
+        phases = np.zeros(len(indices), int)  # Frames of one phase are shown by the same clips.
         scale = min(1, short_side / min(video.size))
-        height, width = (
-            max(2, 2 * round(side * scale / 2)) for side in video.size
-        )  # 4:2:0 needs even sides.
+        size = (video.size[0] * scale, video.size[1] * scale)
+        group = GROUP
+        earlier = example.storage.reduction
+        # Prepared again, a video still lacks what it lost the first time.
+        fields: dict[str, Any] = (
+            {"source_size": earlier.source_size, "kept_fps": earlier.fps} if earlier else {}
+        )
+        if needs:
+            size = needs.size(video.size)
+            group = _GROUP_FOR_CLIPS
+            fields |= {"group": group, "source_size": fields.get("source_size") or video.size}
+        if needs and needs.fps:
+            times = begin + np.arange(sampling.num_ticks(seconds, needs.fps)) / needs.fps
+            indices, ticks = np.unique(sampling.frames_at(video.timestamps, times), return_index=True)
+            phases = ticks % needs.stride
+            if len(indices) < indices[-1] - indices[0] + 1:
+                fields["kept_fps"] = needs.fps
+        height, width = (max(2, 2 * round(side / 2)) for side in size)  # 4:2:0 needs even sides.
+
+        batches = _batches(phases, (height, width))
+        images = itertools.chain.from_iterable(
+            video.read(indices[batch], size=(height, width), precise=True) for batch in batches
+        )
+        packets = _encode(images, (height, width), quality, group)
         table = np.zeros(len(indices), _ROW)
-        table["timestamp"] = video.timestamps[indices]
-        for index, packet in zip(
-            range(len(table)), _encode(video, indices, (height, width), quality), strict=True
-        ):
-            table[index] = (table[index]["timestamp"], shard.tell(), len(packet), zlib.crc32(packet))
+        for row, packet in zip(np.concatenate(batches), packets, strict=True):
+            table[row] = (video.timestamps[indices[row]], shard.tell(), len(packet), zlib.crc32(packet))
             shard.write(packet)
     audio = b""
     problem = None
@@ -192,33 +244,37 @@ def pack(example: Example, shard: IO[bytes], *, short_side: int, quality: int, f
         "audio_length": len(audio),
         "audio_start": begin,
         "audio_problem": problem,
+        **{name: value for name, value in fields.items() if value is not None},
     }
 
 
-def _encode(video: Footage, indices: np.ndarray, size: Size, quality: int) -> Iterator[bytes]:
+def _batches(phases: np.ndarray, size: Size) -> list[np.ndarray]:
+    """The table's rows in the order of their packets: as many as are read at a time, and by phase within."""
+    count = max(1, _READ_BYTES // (size[0] * size[1] * 3))
+    return [
+        start + np.argsort(phases[start : start + count], kind="stable")
+        for start in range(0, len(phases), count)
+    ]
+
+
+def _encode(images: Iterator[np.ndarray], size: Size, quality: int, group: int) -> Iterator[bytes]:
     encoder: Any = av.CodecContext.create("libx264", "w")
     encoder.height, encoder.width = size
     encoder.pix_fmt = "yuv420p"
     encoder.thread_count = 1
-    encoder.time_base, encoder.framerate = (
-        Fraction(1, 25),
-        Fraction(25),
-    )  # Only for rate control: the table has the times.
+    encoder.time_base = Fraction(1, 25)  # Only for rate control: the table has the times.
+    encoder.framerate = Fraction(25)
     encoder.options = {
         "crf": str(quality),
         "preset": "veryfast",
         "tune": "fastdecode",
-        "x264-params": f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:bframes=0:repeat-headers=1"
+        "x264-params": f"keyint={group}:min-keyint={group}:scenecut=0:bframes=0:repeat-headers=1"
         ":cpu-independent=1",  # With AVX-512, the output otherwise differs from one run to the next.
     }
-    batch = max(1, _READ_BYTES // (size[0] * size[1] * 3))
-    for start in range(0, len(indices), batch):
-        for number, pixels in enumerate(
-            video.read(indices[start : start + batch], size=size, precise=True), start
-        ):
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-            frame.pts = number
-            yield from map(bytes, encoder.encode(frame))
+    for number, pixels in enumerate(images):
+        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+        frame.pts = number
+        yield from map(bytes, encoder.encode(frame))
     yield from map(bytes, encoder.encode())
 
 

@@ -15,7 +15,8 @@ from vidjax.storage import (
 from vidjax.storage.records import read_record
 
 FORMAT = "vidjax prepared dataset"
-VERSION = 2
+VERSION = 3
+VERSION_WITHOUT_CONFIG = 2  # Version 3 adds only what preparing for a config needs.
 # The second exists while the dataset is being written, and the first once it is whole.
 RECORD_FILE = "prepared.json"
 PLAN_FILE = "preparing.json"
@@ -72,7 +73,11 @@ def read_prepared(folder: Path) -> Dataset:
             if "broken" in entry:
                 storage = Broken(**entry["broken"])
             else:
-                storage = Packed(shard=file, begin=begin, **entry["packed"])
+                fields = entry["packed"]
+                if "source_size" in fields:
+                    fields["source_size"] = tuple(fields["source_size"])
+                short_side = record["settings"].get("short_side")
+                storage = Packed(shard=file, begin=begin, short_side=short_side, **fields)
                 begin = storage.end
             splits.setdefault(shard["split"], []).append(
                 Example(
