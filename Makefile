@@ -2,15 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 # Most of a test's time is compilation, which uses one core. A file's tests share fixtures and run in order.
-PARALLEL := --numprocesses 2 --dist loadfile
+# tests/scheduling.py decides the order of the files.
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PEERS := .venv-peers/installed
+PIP_INSTALL = pip install --quiet $(INSTALL_FLAGS)
+# The tests start many processes, and each would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-compile compile-configs test-installs lint docs bench
+.PHONY: install install-peers install-compiler demo lint docs bench
+.PHONY: test-quick check-quick test test-slow test-compile compile-configs test-installs
 
 install: $(INSTALLED)
+install-peers: $(PEERS)
+install-compiler: .venv-compile/installed
 
 $(INSTALLED): pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/$(PIP_INSTALL) --editable '.[dev]'
 	touch $@
 
 demo: $(INSTALLED)
@@ -20,16 +28,24 @@ demo: $(INSTALLED)
 	$(BIN)/vidjax evaluate build/demo/run --data build/demo/videos --split test --output build/demo/results
 	$(BIN)/vidjax predict build/demo/run build/demo/videos/test/*/000.mp4
 
+# A few tests of each model family, of the data path, and of training and predicting.
+test-quick: $(INSTALLED)
+	$(BIN)/pytest $(PARALLEL) @tests/quick.txt
+
+# Fails if that list names a test that is gone.
+check-quick: $(INSTALLED)
+	$(BIN)/pytest --collect-only --quiet --quiet @tests/quick.txt
+
 test: $(INSTALLED)
 	$(BIN)/pytest $(PARALLEL) -m 'not slow and not download and not compiler'
 
-test-slow: $(INSTALLED) .venv-peers
+test-slow: $(INSTALLED) $(PEERS)
 	$(BIN)/pytest $(PARALLEL) -m '(slow or download) and not compiler'
 
 # The CUDA compiler gets its own environment: beside it, JAX warns on every machine that has no GPU.
 .venv-compile/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv-compile
-	.venv-compile/bin/pip install --quiet --editable '.[compile]' pytest pytest-xdist
+	.venv-compile/bin/$(PIP_INSTALL) --editable '.[compile]' pytest pytest-xdist
 	touch $@
 
 COMPILER_TESTS := JAX_PLATFORMS=cpu .venv-compile/bin/pytest
@@ -53,11 +69,11 @@ docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict --site-dir build/site
 
 # The peers get their own environment: they are never dependencies.
-.venv-peers: benchmarks/peers.txt
-	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet --requirement $<
+$(PEERS): benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/$(PIP_INSTALL) --requirement $<
 	touch $@
 
 # For example: make bench BENCH='--quick --only morphmlp'
-bench: $(INSTALLED) .venv-peers .venv-compile/installed
+bench: $(INSTALLED) $(PEERS) .venv-compile/installed
 	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python --compiler-python .venv-compile/bin/python $(BENCH)

@@ -20,7 +20,7 @@ from vidjax.training.experiment import Experiment
 
 REFERENCE = Path(__file__).parent / "reference"
 PEER_PYTHON = Path(os.environ.get("VIDJAX_PEER_PYTHON", Path(__file__).parents[1] / ".venv-peers/bin/python"))
-needs_peers = pytest.mark.skipif(not PEER_PYTHON.exists(), reason="`make .venv-peers` installs PyTorch")
+needs_peers = pytest.mark.skipif(not PEER_PYTHON.exists(), reason="`make install-peers` installs PyTorch")
 TINY = {
     "backbone.width": 16,
     "backbone.mlp_width": 32,

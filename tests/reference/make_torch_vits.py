@@ -1,4 +1,4 @@
-"""Writes torch_vits/. Run it where torch, timm and transformers are installed (`make .venv-peers`)."""
+"""Writes torch_vits/. Run it where torch, timm and transformers are installed (`make install-peers`)."""
 
 from pathlib import Path
 
