@@ -9,5 +9,5 @@ configs = [
 setup(
     packages=[*find_packages(include=["vidjax*", "*_jax*"]), *configs],
     package_dir={"vidjax.configs": "configs"},
-    package_data={"": ["py.typed", "README.md"], "vidjax.report": ["page.html"]},
+    package_data={"": ["py.typed", "README.md"], "vidjax.report": ["*.html", "*.css"]},
 )

@@ -121,8 +121,11 @@ def test_the_report_plots_each_column(run, tmp_path, command):
     command("report", run, "--output", tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text())
     assert f"mae {findings.metrics['mae']:.5g} on 5 examples" in " ".join(page.text.split())
-    assert "%" not in page.text.partition("vidjax report\n")[2].rpartition("Config")[0]
-    assert sum(text.startswith("predicted against true") for text in page.attributes("alt")) == 3
+    shown = page.text.partition("vidjax report\n")[2].rpartition("Config")[0]
+    assert "%" not in shown.replace("95% interval", "")
+    low, high = findings.metrics["mae_interval"]
+    assert f"95% interval {low:.5g} to {high:.5g}" in shown
+    assert sum(text.startswith("predicted against true") for text in page.attributes("aria-label")) == 3
 
 
 @pytest.mark.slow

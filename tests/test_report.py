@@ -3,6 +3,7 @@ import html.parser
 import io
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from PIL import Image
 import vidjax
 from tests.support import flags
 from vidjax.checkpoints.run import Run
+from vidjax.config import read_config_file, shipped_configs
 from vidjax.evaluation.findings import Findings
-from vidjax.report import charts
 from vidjax.report.page import render
 
 HOSTILE = '<img src=x onerror=alert(1)> & "$x^$" {{ 7 * 7 }}'
@@ -34,6 +35,10 @@ class Page(html.parser.HTMLParser):
         return [attributes[name] for _, attributes in self.tags if name in attributes]
 
 
+def decode(text):
+    return Image.open(io.BytesIO(base64.b64decode(text)))
+
+
 def test_the_stored_findings_are_those_of_the_predictions(trained, videos):
     findings, model = Findings.read(Run(trained).findings_file), vidjax.load(trained)
     results = [(result.path.split("/")[-2], result) for result in model.predict(videos / "val")]
@@ -45,7 +50,8 @@ def test_the_stored_findings_are_those_of_the_predictions(trained, videos):
         (result for name, result in results if name != result.prediction), key=lambda result: -result.score
     )
     assert [mistake["path"] for mistake in findings.mistakes] == [result.path for result in wrong]
-    assert Image.open(io.BytesIO(base64.b64decode(findings.mistakes[0]["thumbnail"]))).size == (4 * 72, 72)
+    loop = decode(findings.mistakes[0]["thumbnail"])
+    assert (loop.size, loop.n_frames, loop.info["loop"]) == ((64, 64), 13, 0)
 
 
 def test_names_stay_text_and_the_page_loads_nothing(videos, tmp_path, command):
@@ -89,8 +95,8 @@ def test_a_sweep_is_one_command_that_resumes_and_is_tabulated(videos, tmp_path, 
     assert (tmp_path / "runs" / "base" / "metrics.jsonl").read_text() == first
     command("report", tmp_path / "runs", "--output", tmp_path / "report.html")
     text = Page((tmp_path / "report.html").read_text()).text
-    differences = "".join(text.partition("Config differences")[2].partition("Curves")[0].split())
-    assert differences == "Fieldbaseslow+seed=3seed13learning_rate0.0021e-05"
+    differences = "".join(text.partition("Config differences")[2].partition("Validation at")[0].split())
+    assert differences == "Fieldbaseslow+seed=3seed13learning_rate0.0021e-05base"
 
 
 def test_400_classes_get_a_labelled_excerpt_and_an_overview(trained):
@@ -101,23 +107,13 @@ def test_400_classes_get_a_labelled_excerpt_and_an_overview(trained):
         render([Run(trained)], [Findings("test", "top1", {"top1": 0.5, "num_examples": 9}, {}, cells, [])])
     )
     assert "of the 20 most confused classes" in page.text
-    assert "c6 → c393: 7 of 16" in page.text
-    assert sum(tag == "rect" for tag, _ in page.tags) == 600
+    assert "c6c3937 of 16" in page.text
+    (source,) = page.attributes("src")
+    opacity = np.asarray(decode(source.partition(",")[2]))[..., 3]
+    assert opacity.shape == (400, 400)
+    assert np.count_nonzero(opacity) == 600
+    assert opacity[6, 393] == round(255 * (7 / 16) ** 0.5)
     assert sum(tag == "td" for tag, _ in page.tags) < 700
-
-
-@pytest.mark.parametrize("value", [0.000123, -123456.7])
-def test_long_tick_labels_stay_inside_the_chart(value, monkeypatch):
-    figures = []
-    monkeypatch.setattr(charts, "_encode", figures.append)
-    charts.curves([[{"step": 100_000 * step, "loss": value * (1 + step / 50)} for step in range(5)]])
-    charts.scatter_plot([[value, 2 * value], [3 * value, value]], "blue")
-    assert len(figures) == 2
-    for figure in figures:
-        figure.draw_without_rendering()
-        drawn = figure.axes[0].get_tightbbox()
-        assert figure.bbox.contains(*drawn.min)
-        assert figure.bbox.contains(*drawn.max)
 
 
 def test_other_data_can_be_scored(run_copy, videos, tmp_path, command):
@@ -128,6 +124,46 @@ def test_other_data_can_be_scored(run_copy, videos, tmp_path, command):
     command("report", run_copy, "--data", videos, "--split", "test", *output)
     top1 = json.loads(command("evaluate", run_copy, "--data", videos, "--split", "test").out)["top1"]
     assert f"top1 {top1:.1%} on 4 examples" in " ".join(Page(output[1].read_text()).text.split())
+
+
+def test_thumbnails_past_the_allowance_are_left_out(trained):
+    mistake = {"path": "a.mp4", "label": "a", "prediction": "b", "score": 0.5, "thumbnail": "A" * 500_000}
+    findings = Findings("test", "top1", {"top1": 0.5, "num_examples": 24}, {}, [], [mistake] * 12)
+    source = render([Run(trained)], [findings])
+    assert "it has 8 of these 12" in source
+    assert len(source) < 4_100_000
+
+
+def test_stored_runs_of_every_version_share_a_page(tmp_path, command):
+    stored = Path(__file__).parent / "stored"
+    runs = [
+        stored / "version_1" / "run",
+        stored / "version_1" / "run_from_model",
+        stored / "version_2" / "run",
+    ]
+    command("report", *runs, "--output", tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text())
+    assert page.text.count("4.6% to 69.9%") >= 2  # 1 of 4.
+    assert [source[:26] for source in page.attributes("src")] == ["data:image/jpeg;base64,/9j"] * 3
+
+
+@pytest.mark.parametrize(("num_rows", "message"), [(0, "Nothing has been logged"), (3, "3 of 12 steps")])
+def test_an_unfinished_run_with_no_validation(run_copy, num_rows, message):
+    run = Run(run_copy)
+    run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in run.metrics()[:num_rows]))
+    text = Page(render([run], [None])).text
+    assert all(part in text for part in (message, "unfinished", "not scored"))
+
+
+@pytest.mark.parametrize("columns", [80, 200])
+def test_configs_keeps_names_apart_from_descriptions(command, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    entries = command("configs").out.split("\n\n")
+    for name, entry in zip(shipped_configs(), entries, strict=True):
+        file = read_config_file(name)
+        names = [f":{variant}" for variant in file.get("VARIANTS", {})] + list(file.get("SWEEPS", {}))
+        assert set(names) <= set(entry.split())
+        assert all(len(line) <= columns or len(line.split()) <= 2 for line in entry.splitlines())
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from vidjax import UserError
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config
 from vidjax.data import Data, Example, MediaError
-from vidjax.evaluation.results import Evaluation, evaluate, wilson_interval
+from vidjax.evaluation.intervals import wilson_interval
+from vidjax.evaluation.results import Evaluation, evaluate
 from vidjax.report.spread import spreads
 from vidjax.tasks import Classification, MultiLabelClassification, Segmentation
 from vidjax.training.class_balance import with_class_weights

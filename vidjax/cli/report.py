@@ -2,8 +2,9 @@
 
     vidjax report runs/a runs/b --output report.html
 
-It has the curves, the config differences, each class's score, the confusion matrix and the most confident
-mistakes, from each run's last validation. A sweep's folder stands for all its runs.
+It has the scores with their intervals, the curves and the config differences, and from each run's last
+validation the worst mistakes, each class's score and the confusion matrix. A sweep's folder stands for all
+its runs.
 """
 
 import argparse
@@ -37,15 +38,15 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"--output must name an .html file, not {output}.")
     runs = find_runs(arguments.runs)
     check_output(output, command="report")
+    scored_on = f"{arguments.data}, {arguments.split}" if arguments.data else None
     findings: list[Findings | None] = []
     for each in runs:
-        if arguments.data:
+        if scored_on:
             model = load(each.path, trusted_modules=options.read_trust(arguments))
             result = model.evaluate(options.read_data(arguments), arguments.split)
-            findings.append(
-                Findings.of(result, model.description.inputs, f"{arguments.data}, {arguments.split}")
-            )
+            findings.append(Findings.of(result, model.description.inputs, scored_on))
         else:
             findings.append(Findings.read(each.findings_file) if each.findings_file.exists() else None)
-    write_output(output, render(runs, findings).encode(errors="replace"), command="report")
+    page = render(runs, findings, scored_on=scored_on)
+    write_output(output, page.encode(errors="replace"), command="report")
     print(f"Wrote {output}.")

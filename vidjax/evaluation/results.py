@@ -5,7 +5,6 @@ import dataclasses
 import io
 import json
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,12 +12,14 @@ import numpy as np
 
 from vidjax.data.examples import Example
 from vidjax.errors import MediaError, UserError
+from vidjax.evaluation.intervals import wilson_interval
 from vidjax.evaluation.scoring import Scorer
+from vidjax.evaluation.worst_masks import WorstMasks
 from vidjax.model.blueprint import Weights
 from vidjax.parallel.hosts import gather_json, gather_rows
 from vidjax.storage import PathLike, as_path
 from vidjax.storage.outputs import check_output, write_output
-from vidjax.tasks import Task
+from vidjax.tasks import Segmentation, Task
 
 _METRICS_FILE = "metrics.json"
 _PREDICTIONS_FILE = "predictions.csv"
@@ -33,6 +34,8 @@ class Evaluation:
     outputs: [N, K], with one row for each of `examples`.
     skipped: a message for each missing or broken file.
     skipping_is_normal: whether that is expected of this dataset, as of one that is fetched from YouTube.
+        worst_masks: in segmentation, small predicted masks of the images with the most wrong pixels, worst
+            first, by their index in `examples`.
     """
 
     task: Task
@@ -41,10 +44,15 @@ class Evaluation:
     skipped: list[str]
     metrics: dict[str, Any]
     skipping_is_normal: bool = False
+    worst_masks: dict[int, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
 
     def targets(self) -> np.ndarray:
         """[N, K], with one row for each of `examples`."""
-        return _targets(self.task, self.examples)
+        first = self.task.target(self.examples[0])
+        targets = np.empty((len(self.examples), *first.shape), first.dtype)
+        for index, example in enumerate(self.examples):
+            targets[index] = self.task.target(example)
+        return targets
 
     def class_scores(self) -> dict[str, float]:
         """The main metric for each class that the split has."""
@@ -79,15 +87,6 @@ def check_results_folder(folder: PathLike, inputs: Sequence[PathLike] = ()) -> N
         check_output(as_path(folder) / name, command="evaluate", inputs=inputs)
 
 
-def wilson_interval(fraction: float, count: int) -> list[float]:
-    """The 95% interval of a fraction of `count` independent trials. It is sound at 0 and 1 too."""
-    z_squared = statistics.NormalDist().inv_cdf(0.975) ** 2
-    centre = (count * fraction + z_squared / 2) / (count + z_squared)
-    radius = math.sqrt(z_squared * (count * fraction * (1 - fraction) + z_squared / 4)) / (count + z_squared)
-    # Rounding must not leave the fraction outside its own interval.
-    return [max(0.0, min(fraction, centre - radius)), min(1.0, max(fraction, centre + radius))]
-
-
 def check_labels(task: Task, examples: Sequence[Example]) -> None:
     """Raises for the first label that the task cannot encode, before any time is spent."""
     for example in {example.label_key: example for example in reversed(examples)}.values():
@@ -111,15 +110,15 @@ def evaluate(
     if task.num_references and references:
         spread = np.random.default_rng(0).permutation(len(references))[: task.num_references]
         known = [references[index] for index in sorted(spread)]
-        known, outputs, _ = _collect(scorer, weights, task, known, each_batch, lambda: None)
-        task = task.with_references(outputs, _targets(task, known))
+        found = _collect(scorer, weights, task, known, each_batch, lambda: None)
+        task = task.with_references(found.outputs, found.targets())
     check_labels(task, examples)
-    scored, outputs, skipped = _collect(scorer, weights, task, examples, each_batch, each_example)
-    metrics: dict[str, Any] = dict(task.metrics(outputs, _targets(task, scored)))
+    result = _collect(scorer, weights, task, examples, each_batch, each_example)
+    metrics: dict[str, Any] = dict(task.metrics(result.outputs, result.targets()))
     if "top1" in metrics:
-        metrics["top1_interval"] = wilson_interval(metrics["top1"], len(scored))
-    metrics |= {"num_examples": len(scored), "num_skipped": len(skipped)}
-    return Evaluation(task, scored, outputs, skipped, metrics)
+        metrics["top1_interval"] = wilson_interval(metrics["top1"], len(result.examples))
+    metrics |= {"num_examples": len(result.examples), "num_skipped": len(result.skipped)}
+    return dataclasses.replace(result, metrics=metrics)
 
 
 def _collect(
@@ -129,16 +128,20 @@ def _collect(
     examples: Sequence[Example],
     each_batch: Callable[[], None],
     each_example: Callable[[], None],
-) -> tuple[list[Example], np.ndarray, list[str]]:
-    """From all hosts: the examples that could be read, a row for each, and a message for each other."""
+) -> Evaluation:
+    """The outputs of all hosts, with no metrics yet."""
     outputs = np.empty((len(examples), 0), np.float32)  # The first row tells the width.
     is_local = np.zeros(len(examples), bool)
     local_failures = []
+    worst_masks = WorstMasks(task) if isinstance(task, Segmentation) else None
     for index, result in scorer(weights, examples, each_batch):
         try:
             if isinstance(result, MediaError):
                 raise result
-            row = task.summarise(examples[index], task.merge_views(result))
+            merged = task.merge_views(result)
+            row = task.summarise(examples[index], merged)
+            if worst_masks:
+                worst_masks.offer(index, examples[index], merged, row)
         except MediaError as error:
             local_failures.append((index, str(error)))
         else:
@@ -152,7 +155,16 @@ def _collect(
     if len(skipped) == len(examples):
         raise UserError("None of the files could be read:\n  " + "\n  ".join(skipped[:10]))
     scored = [index for index in range(len(examples)) if index not in failures]
-    return [examples[index] for index in scored], _gather_outputs(outputs, is_local, scored), skipped
+    outputs = _gather_outputs(outputs, is_local, scored)
+    masks = worst_masks.gather() if worst_masks else {}
+    return Evaluation(
+        task,
+        [examples[index] for index in scored],
+        outputs,
+        skipped,
+        metrics={},
+        worst_masks={scored.index(index): mask for index, mask in masks.items()},
+    )
 
 
 def _gather_outputs(outputs: np.ndarray, is_local: np.ndarray, scored: Sequence[int]) -> np.ndarray:
@@ -169,14 +181,6 @@ def _gather_outputs(outputs: np.ndarray, is_local: np.ndarray, scored: Sequence[
             outputs = np.empty((len(scored), rows.shape[1]), np.float32)
         outputs[start : start + len(rows)] = rows
     return outputs[: len(scored)]
-
-
-def _targets(task: Task, examples: Sequence[Example]) -> np.ndarray:
-    first = task.target(examples[0])
-    targets = np.empty((len(examples), *first.shape), first.dtype)
-    for index, example in enumerate(examples):
-        targets[index] = task.target(example)
-    return targets
 
 
 def _csv_line(cells: Sequence[object]) -> str:

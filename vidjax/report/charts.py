@@ -1,82 +1,94 @@
-"""The report's curves and scatter plots, each an SVG in base 64."""
+"""The geometry of the charts. The browser lays out their labels as text, so none can be clipped."""
 
-import base64
-import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+import dataclasses
+import math
+from collections.abc import Sequence
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-# The rows of a run's metrics.jsonl.
-Log = Sequence[Mapping[str, Any]]
+# The side of the SVG's own coordinates. The browser stretches them over the plot.
+SIDE = 1000
 
-_MAX_POINTS = 500
-_MAX_MARKED_POINTS = 20
-_FIRST = ("loss", "val_top1", "val_map", "val_miou", "val_mae", "accuracy", "val_loss")
-_LEFT_OUT = ("step", "val_score", "val_num_examples", "val_num_skipped")
+_NUM_INTERVALS = 5
+_LONG_LABEL = 6  # Characters. A horizontal axis has room for only a few labels that are longer.
 
 
-def run_colour(number: int) -> str:
-    """Ten strong colours, and then their lighter twins."""
-    hue = number % 10
-    is_light = (number // 10) % 2
-    return to_hex(mpl.colormaps["tab20"](2 * hue + is_light))
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """`ticks` has the label of each marked value."""
+
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    @classmethod
+    def of_values(
+        cls, values: np.ndarray, *, as_percent: bool = False, num_intervals: int = _NUM_INTERVALS
+    ) -> "Axis":
+        """From a round number to a round number."""
+        low = float(values.min())
+        high = float(values.max())
+        if math.isclose(low, high, rel_tol=1e-7):  # A constant is drawn against zero.
+            low = min(low, 0.0)
+            high = 1.0 if as_percent or low == high == 0 else max(high, 0.0)
+        spacing = _round_spacing((high - low) / num_intervals)
+        multiples = range(math.floor(low / spacing), math.ceil(high / spacing) + 1)
+        marked = [multiple * spacing for multiple in multiples]
+        ticks = {value: f"{100 * value:.10g}%" if as_percent else f"{value:.10g}" for value in marked}
+        return cls(marked[0], marked[-1], ticks)
+
+    @classmethod
+    def of_steps(cls, last_step: int) -> "Axis":
+        last_step = max(last_step, 1)
+        spacing = max(1, round(_round_spacing(last_step / _NUM_INTERVALS)))
+        ticks: dict[float, str] = {step: _step_label(step) for step in range(0, last_step + 1, spacing)}
+        return cls(0, last_step, ticks)
+
+    @property
+    def longest_label(self) -> int:
+        return max(map(len, self.ticks.values()))
+
+    def percent(self, value: float) -> float:
+        """How far along the axis a value is."""
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
 
 
-def curves(logs: Sequence[Log]) -> dict[str, str]:
-    """For each logged value, a chart with a line for each run's log."""
-    logged = dict.fromkeys(name for log in logs for row in log for name in row if name not in _LEFT_OUT)
-    names = [name for name in _FIRST if name in logged]
-    names += [name for name in logged if name not in _FIRST]
-    return {name: _curve(name, logs) for name in names}
+@dataclasses.dataclass(frozen=True)
+class Plot:
+    x: Axis
+    y: Axis
+
+    def coordinates(self, points: np.ndarray) -> list[str]:
+        """Points [N, 2] as "x,y" in the SVG, whose y runs downwards."""
+        scale = SIDE / 100
+        return [
+            f"{scale * self.x.percent(x):.0f},{SIDE - scale * self.y.percent(y):.0f}"
+            for x, y in points.tolist()
+        ]
 
 
-def scatter_plot(pairs: Sequence[Sequence[float]], colour: str) -> str:
-    """Of (true, predicted) pairs. Both axes have one range, so that right answers lie on the diagonal."""
-    true, predicted = np.transpose(pairs)
-    figure, axes = _new_chart(height=4.2)
-    axes.scatter(true, predicted, s=16, color=colour, alpha=0.6, linewidths=0)
-    limits = [*axes.get_xlim(), *axes.get_ylim()]
-    span = (min(limits), max(limits))
-    axes.plot(span, span, color="grey", linewidth=0.8, linestyle="--")
-    axes.set(xlim=span, ylim=span, xlabel="true", ylabel="predicted")
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.yaxis.set_major_locator(MaxNLocator(5))
-    return _encode(figure)
+@dataclasses.dataclass(frozen=True)
+class Scatter:
+    plot: Plot
+    points: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: Sequence[Sequence[float]]) -> "Scatter":
+        """Of (true, predicted) pairs. Both axes have one range, so that right answers lie on the diagonal."""
+        points = np.array(pairs, np.float64)
+        axis = Axis.of_values(points)
+        if axis.longest_label > _LONG_LABEL:
+            axis = Axis.of_values(points, num_intervals=2)
+        return cls(Plot(axis, axis), points)
 
 
-def _curve(name: str, logs: Sequence[Log]) -> str:
-    figure, axes = _new_chart(height=2.6)
-    for number, log in enumerate(logs):
-        points = np.array([(row["step"], row[name]) for row in log if name in row])
-        if not len(points):
-            continue
-        # A long log is drawn as the means of equal stretches.
-        stretches = np.array_split(points, min(len(points), _MAX_POINTS))
-        steps, values = np.transpose([stretch.mean(axis=0) for stretch in stretches])
-        marker = "." if len(points) < _MAX_MARKED_POINTS else ""
-        axes.plot(steps, values, color=run_colour(number), linewidth=1.3, marker=marker)
-    axes.set_xlabel("step")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    return _encode(figure)
+def _round_spacing(at_least: float) -> float:
+    """1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(at_least))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= at_least)
 
 
-def _new_chart(*, height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.2, height), layout="constrained")  # The margins follow the tick labels.
-    axes = figure.subplots()
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
-
-
-def _encode(figure: Figure) -> str:
-    svg = io.BytesIO()
-    # Text is drawn as outlines, since the browser's font could be wider than the one that set the margins.
-    with mpl.rc_context({"svg.fonttype": "path"}):
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return base64.b64encode(svg.getvalue()).decode()
+def _step_label(step: int) -> str:
+    if step >= 1_000_000:
+        return f"{step / 1_000_000:g}M"
+    return f"{step / 1000:g}k" if step >= 1000 else str(step)

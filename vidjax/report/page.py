@@ -6,14 +6,19 @@ from typing import Any
 
 import jinja2
 
-from vidjax.checkpoints.run import SCORE, Run, built_fields
+from vidjax.checkpoints.run import Run
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError
 from vidjax.evaluation.findings import Findings
-from vidjax.report.charts import Log, curves, run_colour, scatter_plot
-from vidjax.report.confusion import Confusion
-from vidjax.report.spread import metric_name, metric_value, spreads
+from vidjax.report import charts, curves, metrics
+from vidjax.report.spread import Spread, spreads
+from vidjax.report.summary import RunSummary
 from vidjax.storage import absolute
+
+# Each stands out on a light page and on a dark one.
+_COLOURS = ("#2f7de1", "#e8772e", "#1fa37a", "#d6487e", "#8a63d2", "#b8960c", "#17a2c4", "#8b8f98")
+_GOLDEN_ANGLE = 137.5
+_MAX_THUMBNAIL_BYTES = 4_000_000  # Of the whole page, shared equally between its runs.
 
 
 def find_runs(paths: Sequence[str]) -> list[Run]:
@@ -25,29 +30,41 @@ def find_runs(paths: Sequence[str]) -> list[Run]:
     return list(by_path.values())
 
 
-def render(runs: Sequence[Run], findings: Sequence[Findings | None]) -> str:
+def render(runs: Sequence[Run], findings: Sequence[Findings | None], *, scored_on: str | None = None) -> str:
+    """`scored_on` names the data of the findings, if they are not of each run's last validation."""
     names = _short_names(runs)
-    logs = [run.metrics() for run in runs]
-    sections = []
-    for number, (run, log, found) in enumerate(zip(runs, logs, findings, strict=True)):
-        record = run.read()
-        colour = run_colour(number)
-        section: dict[str, Any] = {"name": names[number], "colour": colour, "config": _fields(record)}
-        section["final_step"] = run.final_step(record)
-        sections.append(section | _progress(log, record) | _results(found, colour))
+    repeated = spreads(dict(zip(names, runs, strict=True)))
+    experiments = _experiments(names, repeated)
+    colours = {name: _colour(number) for number, members in enumerate(experiments) for name in members}
+    summaries = {
+        name: RunSummary.of(run, found, name=name, colour=colours[name])
+        for name, run, found in zip(names, runs, findings, strict=True)
+    }
+    budget = _MAX_THUMBNAIL_BYTES // len(runs)
+    return _template().render(
+        runs=list(summaries.values()),
+        scored_on=scored_on,
+        spreads=repeated,
+        experiments=experiments,
+        colours=colours,
+        charts=curves.charts([[summaries[name] for name in members] for members in experiments]),
+        differing=_differing_fields([summary.config for summary in summaries.values()]),
+        mistakes_that_fit=lambda mistakes: _mistakes_within(mistakes, budget),
+    )
 
+
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vidjax.report", ""),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
-        runs=sections,
-        differing=_differing_fields([section["config"] for section in sections]),
-        spreads=spreads(dict(zip(names, runs, strict=True))),
-        curves=curves(logs),
-    )
+    environment.filters["as_metric"] = metrics.format_value
+    environment.filters["metric_title"] = metrics.metric_title
+    environment.tests["fraction"] = metrics.is_fraction
+    environment.globals["SIDE"] = charts.SIDE
+    return environment.get_template("page.html")
 
 
 def _runs_at(run: Run) -> list[Run]:
@@ -70,11 +87,16 @@ def _short_names(runs: Sequence[Run]) -> list[str]:
     return [path.removeprefix(common).lstrip("/") for path in paths]
 
 
-def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
-    options = {f"data.{name}": value for name, value in record["data"].get("options", {}).items()}
-    # Format version 1 recorded the config as it was asked for, whatever a checkpoint made of it.
-    config = built_fields(record["config"], record["model"])
-    return {**config, "data": record["data"]["location"], **options}
+def _experiments(names: Sequence[str], repeated: Sequence[Spread]) -> list[tuple[str, ...]]:
+    """The runs' names, with those together that differ only in seed or fold."""
+    repeats = {name: tuple(spread.scores) for spread in repeated for name in spread.scores}
+    return list(dict.fromkeys(repeats.get(name, (name,)) for name in names))
+
+
+def _colour(number: int) -> str:
+    if number < len(_COLOURS):
+        return _COLOURS[number]
+    return f"hsl({number * _GOLDEN_ANGLE % 360:.0f} 55% {40 + number % 3 * 10}%)"
 
 
 def _differing_fields(configs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -86,33 +108,11 @@ def _differing_fields(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     return differing
 
 
-def _progress(log: Log, record: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's row in the first table."""
-    losses = [row["loss"] for row in log if "loss" in row]
-    progress = {
-        "step": max((row["step"] for row in log), default=0),
-        "num_steps": record["num_steps"],
-        "loss": losses[-1] if losses else None,
-        "validation": None,
-    }
-    if validations := [row for row in log if SCORE in row]:
-        last = validations[-1]
-        best = max(validations, key=lambda row: row[SCORE])
-        progress["validation"] = {
-            "metric": metric_name(last),
-            "last": metric_value(last),
-            "best": metric_value(best),
-            "best_step": best["step"],
-            "num_examples": last.get("val_num_examples"),
-        }
-    return progress
-
-
-def _results(findings: Findings | None, colour: str) -> dict[str, Any]:
-    if findings is None:
-        return {"findings": None}
-    return {
-        "findings": findings,
-        "confusion": Confusion.of(findings.confusion) if findings.confusion else None,
-        "plots": {column: scatter_plot(pairs, colour) for column, pairs in findings.scatter.items()},
-    }
+def _mistakes_within(mistakes: Sequence[Mapping[str, Any]], budget: int) -> Sequence[Mapping[str, Any]]:
+    """The worst mistakes whose images fit into `budget` bytes, and always the very worst."""
+    used = 0
+    for count, mistake in enumerate(mistakes):
+        used += sum(len(mistake.get(key) or "") for key in ("thumbnail", "true_mask", "predicted_mask"))
+        if used > budget:
+            return mistakes[: max(count, 1)]
+    return mistakes

@@ -5,11 +5,9 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from vidjax.checkpoints.run import SCORE, Run
-
-_MAIN_METRICS = ("top1", "map", "miou", "mae")
+from vidjax.report.metrics import metric_name, metric_value
 
 SeedAndFold = tuple[int, int | None]
 
@@ -67,19 +65,6 @@ def spreads(runs: Mapping[str, Run]) -> list[Spread]:
         for (_, metric, stops_early), results in repeats.items()
         if len(results) > 1
     ]
-
-
-def metric_name(row: Mapping[str, Any]) -> str:
-    """The main metric of a validation row of the log."""
-    for name in _MAIN_METRICS:
-        if f"val_{name}" in row:
-            return name
-    return "score"
-
-
-def metric_value(row: Mapping[str, Any]) -> float:
-    """Its value. That of an error is not the row's score, which is higher for a better model."""
-    return row[f"val_{metric_name(row)}"]
 
 
 def _varied(seeds_and_folds: Sequence[SeedAndFold]) -> str:
