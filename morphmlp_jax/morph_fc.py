@@ -10,6 +10,7 @@ from typing import Literal
 import einops
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from vidjax.layers import Dense, gelu
@@ -63,16 +64,15 @@ class SpatialMorphFC(nnx.Module):
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
         outputs = []
+        means = []
         for name in self.branch_names:
-            if name == "channel":
-                outputs.append(self.branches[name](tokens))
-            else:
-                outputs.append(self._mix_chunks(name, tokens))
+            output, mean = self._mix_channels(tokens) if name == "channel" else self._mix_chunks(name, tokens)
+            outputs.append(output)
+            means.append(mean)
 
         if self.gate is not None:
             # A softmax over the k branches, for each clip and channel, from the mean of the branches' sum.
-            means = jnp.stack([output.mean(axis=(1, 2, 3), dtype=jnp.float32) for output in outputs])
-            scores = self.gate(means.sum(axis=0))
+            scores = self.gate(jnp.stack(means).sum(axis=0))
             scores = einops.rearrange(scores, "b (c k) -> k b 1 1 1 c", k=len(outputs))
             weights = jax.nn.softmax(scores, axis=0).astype(tokens.dtype)
             outputs = [output * weight for output, weight in zip(outputs, weights, strict=True)]
@@ -80,9 +80,14 @@ class SpatialMorphFC(nnx.Module):
         combined = sum(outputs[1:], start=outputs[0])
         return self.out(combined)
 
-    def _mix_chunks(self, branch: Branch, tokens: jax.Array) -> jax.Array:
-        """The axes are m chunks of l tokens, and g groups of d channels."""
-        _, _, num_rows, num_columns, _ = tokens.shape
+    def _mix_channels(self, tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The channel branch's output, and its mean [B, C] over each clip."""
+        output = self.branches["channel"](tokens)
+        return output, output.mean(axis=(1, 2, 3), dtype=jnp.float32)
+
+    def _mix_chunks(self, branch: Branch, tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Another branch's output and mean. There are m chunks of l tokens, and g groups of d channels."""
+        _, num_steps, num_rows, num_columns, width = tokens.shape
         num_tokens = num_rows * num_columns
         frame = "(w h)" if branch == "vertical" else "(h w)"
         sequence = "(l m)" if branch == "strided" else "(m l)"
@@ -97,8 +102,14 @@ class SpatialMorphFC(nnx.Module):
         chunks = einops.rearrange(flat, f"b t {sequence} (g d) -> b t m g (l d)", **sizes)
         chunks = self.branches[branch](chunks)
         flat = einops.rearrange(chunks, f"b t m g (l d) -> b t {sequence} (g d)", **sizes)
+        output = einops.rearrange(flat[:, :, :num_tokens], f"b t {frame} c -> b t h w c", h=num_rows)
 
-        return einops.rearrange(flat[:, :, :num_tokens], f"b t {frame} c -> b t h w c", h=num_rows)
+        # The mean is taken from the chunks. The output then has one reader, and need not be stored in order.
+        is_real = np.arange(num_tokens + padding) < num_tokens
+        is_real = einops.repeat(is_real, f"{sequence} -> m 1 (l d)", l=sizes["l"], d=width // sizes["g"])
+        totals = chunks.sum(axis=(1, 2), where=is_real, dtype=jnp.float32)
+        totals = einops.reduce(totals, "b g (l d) -> b (g d)", "sum", **sizes)
+        return output, totals / (num_steps * num_tokens)
 
 
 class TemporalMorphFC(nnx.Module):

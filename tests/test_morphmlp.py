@@ -182,6 +182,16 @@ def test_a_last_short_chunk_is_filled_with_zeros():
     assert_close(layer(tokens).reshape(1, 2, 1, 9, 8), layer(padded)[..., :9, :], 1e-7)
 
 
+@pytest.mark.parametrize("branch", ["vertical", "horizontal", "strided"])
+@pytest.mark.parametrize("frame", [(2, 4), (3, 3), (1, 3)])
+def test_the_gate_gets_the_mean_of_the_real_tokens_alone(branch, frame):
+    plan = Blueprint(lambda rngs: SpatialMorphFC(8, 4, (branch,), rngs=rngs))
+    layer = plan.assemble(random_weights(plan))
+    tokens = RNG.standard_normal((2, 3, *frame, 8), "f")
+    output, mean = jax.jit(lambda tokens: layer._mix_chunks(branch, tokens))(tokens)
+    assert_close(mean, np.mean(np.asarray(output), axis=(1, 2, 3)), 1e-6)
+
+
 @pytest.mark.parametrize("wiring", ["skip", "time_space", "space_time", "parallel"])
 def test_each_wiring_is_its_formula(wiring):
     parts = (

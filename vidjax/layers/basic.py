@@ -7,28 +7,35 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from vidjax.layers.kernels.platforms import expected_platform
 from vidjax.layers.matmuls import matmul
 
 Gelu = Literal["tanh", "erf"]
+_Layer = Callable[[jax.Array], jax.Array]
 
 
 class Dense(nnx.Linear):
     def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
-        outputs = matmul(inputs, self.kernel[...].astype(inputs.dtype))
-        return outputs if self.bias is None else outputs + self.bias[...].astype(inputs.dtype)
+        def project(rows: jax.Array) -> jax.Array:
+            outputs = matmul(rows, self.kernel[...].astype(rows.dtype))
+            return outputs if self.bias is None else outputs + self.bias[...].astype(rows.dtype)
+
+        return _on_rows(project, inputs)
 
 
 class LayerNorm(nnx.LayerNorm):
     """The statistics are float32 whatever the input."""
 
     def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
-        # As a matrix: with a leading axis of one, XLA's CPU sums for the gradient are several times slower.
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        return _recomputed(super().__call__)(rows).astype(inputs.dtype).reshape(inputs.shape)
+        return _on_rows(_recomputed(super().__call__), inputs).astype(inputs.dtype)
 
 
 def gelu(inputs: jax.Array, approximation: Gelu) -> jax.Array:
-    return _recomputed(jax.nn.gelu if approximation == "tanh" else _erf_gelu)(inputs)
+    if approximation == "erf":
+        return _on_rows(_recomputed(_erf_gelu), inputs)
+    # Outside a loop, XLA merges the two passes' tanh and stores it. On a GPU that is an array written and
+    # read for nothing, and it keeps cuBLAS from applying the GELU inside the matmul before it.
+    return _on_rows(_recomputed(jax.nn.gelu, always=expected_platform() == "cuda"), inputs)
 
 
 def _erf_gelu(inputs: jax.Array) -> jax.Array:
@@ -37,9 +44,24 @@ def _erf_gelu(inputs: jax.Array) -> jax.Array:
     return (values * (0.5 + 0.5 * jax.lax.erf(values * 0.5**0.5))).astype(inputs.dtype)
 
 
-def _recomputed(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
-    """The backward pass gets only the input: for cheap arithmetic, storing each step costs more."""
-    return jax.checkpoint(function, prevent_cse=False)
+def _on_rows(layer: _Layer, inputs: jax.Array) -> jax.Array:
+    """Applies a layer to [..., C] as one matrix [rows, C].
+
+    For a weight's gradient that sums over several axes, XLA copies the operands into another order. And
+    when neighbouring layers see the same shape, they can share a buffer.
+    """
+    if inputs.ndim <= 2:
+        return layer(inputs)
+    outputs = layer(inputs.reshape(-1, inputs.shape[-1]))
+    return outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
+
+
+def _recomputed(layer: _Layer, *, always: bool = False) -> _Layer:
+    """The backward pass gets only the input: for cheap arithmetic, storing each step costs more.
+
+    Unless `always`, XLA may still reuse what the forward pass has computed.
+    """
+    return jax.checkpoint(layer, prevent_cse=always)
 
 
 def unit_length(vectors: jax.Array) -> jax.Array:
