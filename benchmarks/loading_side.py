@@ -3,6 +3,9 @@
 import contextlib
 import importlib.metadata
 import io
+import itertools
+import os
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,8 +15,8 @@ import numpy as np
 
 from benchmarks.harness import serve
 
-SIZE = (224, 224)
-Clip = dict[str, Any]
+_NUM_CHECKED_CLIPS = 8
+Clip = dict[str, Any]  # Its "example", "frames", "box" and "size".
 # Takes the clips to load, and yields each as uint8 [T, H, W, 3].
 Loader = Callable[[list[Clip]], Iterable[np.ndarray]]
 
@@ -29,9 +32,32 @@ def vidjax(location: str) -> Loader:
         index.INDEXES.clear()  # As in a dataset too large for the cache.
         example = examples[clip["example"]]
         with contextlib.closing(example.storage.footage(example.path, 25)) as video:
-            return video.read(np.array(clip["frames"]), box=tuple(clip["box"]), size=SIZE)
+            return video.read(np.array(clip["frames"]), box=tuple(clip["box"]), size=tuple(clip["size"]))
 
     return lambda clips: map(load, clips)
+
+
+def vidjax_training(location: str, config: str, num_epochs: int) -> Loader:
+    """As a run of that config loads, starting from an empty cache. A clip's number seeds its draws."""
+    from vidjax.config import load_config
+    from vidjax.data.inputs.copies import with_copies
+    from vidjax.data.media import index
+    from vidjax.data.sources import open_dataset
+    from vidjax.training.experiment import Experiment
+
+    inputs = Experiment.from_config(load_config(config)).inputs.build()
+    dataset = open_dataset(location, "video")
+
+    def load_all(clips: list[Clip]) -> Iterable[np.ndarray]:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["XDG_CACHE_HOME"] = cache
+            examples = dataset.for_evaluation("all")
+            examples, _ = with_copies(dataset, inputs, examples, (), num_epochs=num_epochs, num_validations=0)
+            for number, clip in enumerate(clips):
+                index.INDEXES.clear()  # As if each clip went to another worker process.
+                yield inputs.sample(examples[clip["example"]], np.random.default_rng(number))
+
+    return load_all
 
 
 def torch_loader(name: str, paths: list[str]) -> Loader:
@@ -49,6 +75,7 @@ def torch_loader(name: str, paths: list[str]) -> Loader:
 
     def load(clip: Clip) -> np.ndarray:
         top, left, height, width = clip["box"]
+        size = clip["size"]
         if name == "decord":
             import decord
 
@@ -67,16 +94,16 @@ def torch_loader(name: str, paths: list[str]) -> Loader:
                     return f"crop, {height}, {width}, {left}, {top}"
 
             return (
-                decode(clip, transforms=[Crop((height, width)), torchcodec.transforms.Resize(SIZE)])
+                decode(clip, transforms=[Crop((height, width)), torchcodec.transforms.Resize(size)])
                 .permute(0, 2, 3, 1)
                 .numpy()
             )
-        return functional.resized_crop(frames, top, left, height, width, SIZE).permute(0, 2, 3, 1).numpy()
+        return functional.resized_crop(frames, top, left, height, width, size).permute(0, 2, 3, 1).numpy()
 
     return lambda clips: map(load, clips)
 
 
-def jpeg_records(paths: list[str], folder: Path) -> Loader:
+def jpeg_records(paths: list[str], folder: Path, size: list[int]) -> Loader:
     """DMVR's format at JPEG quality 90. Only the clip's frames are decoded, and only inside the box."""
     from PIL import Image
 
@@ -104,7 +131,7 @@ def jpeg_records(paths: list[str], folder: Path) -> Loader:
         pixels = tf.map_fn(
             lambda data: tf.image.decode_and_crop_jpeg(data, box, 3), encoded, fn_output_signature=tf.uint8
         )
-        return tf.cast(tf.image.resize(pixels, SIZE), tf.uint8)
+        return tf.cast(tf.image.resize(pixels, size), tf.uint8)
 
     datasets: dict[int, Any] = {}  # Built once, so that tracing is not timed.
 
@@ -125,20 +152,27 @@ class LoadingSide:
     def __init__(self) -> None:
         self._jobs: dict[str, tuple[Loader, list[Clip]]] = {}
 
-    def add(self, label: str, loader: str, source: Any, clips: list[Clip], records: str = "") -> Any:
-        """Warms the loader up, and returns a coarse picture of each clip's last frame."""
-        load = (
-            vidjax(source)
-            if loader == "vidjax"
-            else jpeg_records(source, Path(records))
-            if records
-            else torch_loader(loader, source)
-        )
+    def add(self, label: str, loader: str, source: Any, clips: list[Clip], **options: Any) -> Any:
+        """Warms the loader up, and returns a coarse image of the last frame of the first clips."""
+        if loader == "vidjax":
+            load = vidjax(source)
+        elif loader == "vidjax training":
+            load = vidjax_training(source, **options)
+        elif loader == "jpeg":
+            load = jpeg_records(source, Path(options["records"]), clips[0]["size"])
+        else:
+            load = torch_loader(loader, source)
         self._jobs[label] = (load, clips)
-        return [pixels[-1].reshape(4, 56, 4, 56, 3).mean(axis=(1, 3, 4)).tolist() for pixels in load(clips)]
+        height, width = clips[0]["size"]
+        return [
+            pixels[-1].reshape(4, height // 4, 4, width // 4, 3).mean(axis=(1, 3, 4)).tolist()
+            for pixels in itertools.islice(load(clips), _NUM_CHECKED_CLIPS)
+        ]
 
     def measure(self, label: str) -> float:
-        (load, clips), began = self._jobs[label], time.process_time()
+        """Clips for each second of CPU time, the kernel's included."""
+        load, clips = self._jobs[label]
+        began = time.process_time()
         return sum(1 for _ in load(clips)) / (time.process_time() - began)
 
     def versions(self) -> str:

@@ -35,7 +35,8 @@ class CacheGroup:
 
     def create(self) -> None:
         """Only the user may enter the cache, whoever may read the folders around it."""
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._root.mkdir(parents=True, exist_ok=True)
+        self._root.chmod(0o700)  # Also if a writer has made it again, after a deletion.
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def mark_used(self) -> None:

@@ -47,6 +47,7 @@ def write_frames(path: pathlib.Path, members: np.ndarray, frames: NumberedFrames
     reserved = 0
     try:
         with staged(path) as partial, partial.open("wb") as file:
+            partial.chmod(0o600)
             for count, (index, frame) in enumerate(frames):
                 data = _pack(frame)
                 if position + len(data) > reserved:
