@@ -3,15 +3,18 @@
 It runs on the device. The first step, the random crop, has already been done by `ClipPairs`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import einops
 import jax
 import jax.numpy as jnp
 
 from cvrl_jax import colour
+from vidjax.augment.colour import from_planes, greyscale, to_planes, where_drawn
 from vidjax.errors import UserError
 from vidjax.layers import per_shard
+
+_NO_BLUR = 1e-3  # At this sigma, every neighbour has a weight of exactly zero.
 
 
 class PairAugment:
@@ -76,26 +79,21 @@ class PairAugment:
         """Augments one device's pairs. If each frame has its own key, it is treated as a clip of its own."""
         num_clips = keys.size
         clips = pairs.reshape(num_clips, -1, *pairs.shape[3:])
-        # A loop, because under `vmap` every clip would pay for every operation, drawn or not.
-        clips = jax.lax.map(
-            lambda arguments: self._augment_clip(*arguments),
-            (keys.ravel(), probabilities.reshape(num_clips, -1), clips),
-        )
+        clips = jax.vmap(self._augment_clip)(keys.ravel(), probabilities.reshape(num_clips, -1), clips)
         return clips.reshape(pairs.shape)
 
     def _augment_clip(self, key: jax.Array, probabilities: jax.Array, clip: jax.Array) -> jax.Array:
+        """What a clip draws sets parameters and never picks a branch, so the batch runs as one."""
         choice_key, jitter_key, blur_key = jax.random.split(key, 3)
-        sigma = jax.random.uniform(blur_key, minval=0.1, maxval=2.0)
-        operations: list[Callable[[jax.Array], jax.Array]] = [
-            lambda planes: jnp.flip(planes, axis=-1),
-            lambda planes: colour.jitter(jitter_key, self.strength, planes),
-            colour.greyscale,
-            lambda planes: colour.blur(planes, sigma),
-            colour.solarise,
-        ]
         are_drawn = jax.random.bernoulli(choice_key, probabilities)
+        is_flipped, is_jittered, is_grey, is_blurred, is_solarised = are_drawn
+        sigma = jax.random.uniform(blur_key, minval=0.1, maxval=2.0)
 
-        planes = einops.rearrange(clip, "t h w c -> c t h w")
-        for operation, is_drawn in zip(operations, are_drawn, strict=True):
-            planes = jax.lax.cond(is_drawn, operation, lambda planes: planes, planes)
-        return einops.rearrange(jnp.clip(planes, 0, 1), "c t h w -> t h w c")
+        planes = to_planes(jnp.where(is_flipped, jnp.flip(clip, axis=-2), clip))
+        planes = where_drawn(is_jittered, colour.jitter(jitter_key, self.strength, planes), planes)
+        # Blur and greyscale commute. In this order, greyscale needs no pass over memory of its own.
+        planes = colour.blur(planes, jnp.where(is_blurred, sigma, _NO_BLUR))
+        planes = where_drawn(is_grey, greyscale(planes), planes)
+        clip = from_planes(planes)
+        clip = jnp.where(is_solarised, colour.solarise(clip), clip)
+        return jnp.clip(clip, 0, 1)

@@ -20,6 +20,13 @@ def batch(size=32, num_classes=2):
     ]
 
 
+def apply(operation, clip, level):
+    """One of RandAugment's operations on a clip [T, H, W, 3] of whole numbers."""
+    run = jax.jit(lambda planes: randaugment.apply_operation([operation], jnp.array(0), planes, level, KEY))
+    planes = run(np.moveaxis(np.uint8(clip), -1, 0))
+    return np.moveaxis(np.float32(planes), 0, -1)
+
+
 @pytest.mark.parametrize(
     ("operation", "reference", "tolerance"),
     [
@@ -36,12 +43,12 @@ def batch(size=32, num_classes=2):
     ],
 )
 def test_randaugment_operations_match_pillow(operation, reference, tolerance):
-    result = operation(jnp.float32(FRAME)[None], 0.7, KEY)[0]
+    result = apply(operation, FRAME[None], 0.7)[0]
     assert_close(result, np.float32(reference(Image.fromarray(FRAME))), tolerance)
 
 
 def test_cutout_greys_one_square_through_the_clip():
-    changed = np.asarray(randaugment.cutout(jnp.zeros((2, 224, 224, 3)), 0.5, KEY) == 128)
+    changed = apply(randaugment.cutout, np.zeros((2, 224, 224, 3)), 0.5) == 128
     assert np.array_equal(changed[0], changed[1])
     assert 20 * 20 <= changed[0, ..., 0].sum() <= 40 * 40
 
@@ -98,14 +105,16 @@ def test_mixup_blends_clips_and_targets_alike():
 
 def test_geometric_operations_move_every_frame_alike_and_fill_with_grey():
     clip = jnp.float32(np.stack([FRAME[:, :40]] * 2))
-    turned, shifted = randaugment.rotate(clip, 3.0, KEY), randaugment.translate(1, clip, 0.56, KEY)
+    rotate, _, shear_horizontally, _, translate_horizontally = randaugment.GEOMETRIC_OPERATIONS
+    turned = apply(rotate, clip, 3.0)
+    shifted = apply(translate_horizontally, clip, 0.56)
     assert any(np.array_equal(turned, np.rot90(clip, turns, (1, 2))) for turns in (1, 3))
     grey = np.full((2, 40, 10, 3), 128)
     assert any(
         np.array_equal(shifted, np.concatenate(parts, 2))
         for parts in ([clip[:, :, 10:], grey], [grey, clip[:, :, :30]])
     )
-    sheared = randaugment.shear(1, clip[:, :39], 1.0, KEY)
+    sheared = apply(shear_horizontally, clip[:, :39], 1.0)
     assert np.array_equal(sheared[:, 19], clip[:, 19])
     assert any(np.array_equal(sheared[:, 29, 3:-3], clip[:, 29, start : start + 34]) for start in (0, 6))
 
@@ -146,7 +155,7 @@ def test_increasing_operations_grow_with_the_magnitude():
         clip = jnp.float32(FRAME)[None]
         return np.array(
             [
-                np.abs(operation(clip, level, KEY) - clip).mean()
+                np.abs(apply(operation, clip, level) - clip).mean()
                 for operation in randaugment.INCREASING_OPERATIONS[3:]
             ]
         )

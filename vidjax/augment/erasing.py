@@ -11,21 +11,21 @@ _NOISE_MEAN = 0.45
 _NOISE_STD = 0.225
 
 
-def box_mask(pixels: jax.Array, corner: jax.Array, size: jax.Array) -> jax.Array:
-    """A mask [H, W, 1] for pixels [..., H, W, C] that is true inside a box.
+def box_mask(frame_size: tuple[int, ...], corner: jax.Array, size: jax.Array) -> jax.Array:
+    """A mask [H, W] that is true inside a box.
 
     `corner` is (top, left) and `size` is (height, width). The box may reach past the frame.
     """
-    height, width = pixels.shape[-3:-1]
+    height, width = frame_size
     rows = jnp.arange(height) - corner[0]
     columns = jnp.arange(width) - corner[1]
     row_is_inside = (rows >= 0) & (rows < size[0])
     column_is_inside = (columns >= 0) & (columns < size[1])
-    return row_is_inside[:, None, None] & column_is_inside[None, :, None]
+    return row_is_inside[:, None] & column_is_inside
 
 
-def erase(key: jax.Array, clip: jax.Array) -> jax.Array:
-    """Fills the same random box in every frame of [T, H, W, 3] with noise."""
+def erase(key: jax.Array, clip: jax.Array, is_drawn: jax.Array) -> jax.Array:
+    """Fills the same random box in every frame of [T, H, W, 3] with noise, if `is_drawn`."""
     area_key, aspect_key, corner_key, noise_key = jax.random.split(key, 4)
     frame_size = jnp.array(clip.shape[1:3])
     area = jax.random.uniform(area_key, minval=_MIN_AREA, maxval=_MAX_AREA) * frame_size.prod()
@@ -36,4 +36,5 @@ def erase(key: jax.Array, clip: jax.Array) -> jax.Array:
     size = jnp.minimum(size, frame_size).astype(int)
     corner = jax.random.randint(corner_key, (2,), 0, frame_size - size + 1)
     noise = _NOISE_MEAN + _NOISE_STD * jax.random.normal(noise_key, clip.shape)
-    return jnp.where(box_mask(clip, corner, size), noise, clip)
+    is_erased = is_drawn & box_mask(clip.shape[1:3], corner, size)
+    return jnp.where(is_erased[..., None], noise, clip)

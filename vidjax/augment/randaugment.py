@@ -1,147 +1,129 @@
 """RandAugment with statistics over the whole clip. The official ViViT uses no geometric operations.
 
-Each operation maps (clip, level, key) to a clip [T, H, W, 3] of whole numbers from 0 to 255, held as floats.
-The level is the magnitude divided by 10.
+An operation does not touch the pixels. It returns an `Edit`, and only the one that a clip drew is applied.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import dm_pix
 import jax
 import jax.numpy as jnp
 
+from vidjax.augment import edits
 from vidjax.augment.colour import luma
-from vidjax.augment.erasing import box_mask
+from vidjax.augment.edits import VALUES, Edit
 
 Level = float | jax.Array
-Operation = Callable[[jax.Array, Level, jax.Array], jax.Array]
-
-_GREY = 128  # Fills what is cut out, or moved in from outside the frame.
 
 
-def identity(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return clip
+class Draw(NamedTuple):
+    """What an operation may depend on."""
+
+    level: Level  # The magnitude divided by 10.
+    sign: jax.Array  # 1 or -1, at random.
+    point: jax.Array  # A random (row, column).
+    frame_size: tuple[int, int]
+    histogram: jax.Array  # [3, 256]. It is counted only for the operations in `_NEED_HISTOGRAM`.
 
 
-def auto_contrast(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+Operation = Callable[[Draw], Edit]
+
+
+def identity(draw: Draw) -> Edit:
+    return Edit()
+
+
+def auto_contrast(draw: Draw) -> Edit:
     """Stretches each channel to the full range."""
-    lowest = clip.min(axis=(0, 1, 2))
-    highest = clip.max(axis=(0, 1, 2))
+    lowest, highest = _value_range(draw.histogram)
     # Adding 0.5 keeps exact quotients from rounding to just below a whole number.
-    stretched = jnp.floor(((clip - lowest) * 255 + 0.5) / jnp.maximum(highest - lowest, 1))
-    return jnp.where(highest > lowest, stretched, clip)
+    stretched = jnp.floor(((VALUES - lowest) * 255 + 0.5) / jnp.maximum(highest - lowest, 1))
+    return Edit(table=jnp.where(highest > lowest, jnp.clip(stretched, 0, 255), VALUES))
 
 
-def equalise(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def equalise(draw: Draw) -> Edit:
     """Flattens each channel's histogram, with Pillow's lookup table."""
-
-    def equalise_channel(values: jax.Array) -> jax.Array:
-        counts = jnp.bincount(values.ravel(), length=256)
-        pixels_per_level = (values.size - counts[values.max()]) // 255
-        num_darker = jnp.cumsum(counts) - counts
-        table = (num_darker + pixels_per_level // 2) // jnp.maximum(pixels_per_level, 1)
-        table = jnp.minimum(table, 255)
-        return jnp.where(pixels_per_level == 0, values, table[values])
-
-    equalised = jax.vmap(equalise_channel, in_axes=-1, out_axes=-1)(clip.astype(jnp.int32))
-    return equalised.astype(clip.dtype)
+    counts = draw.histogram
+    _, highest = _value_range(counts)
+    pixels_per_level = jnp.where(highest > VALUES, counts, 0).sum(axis=-1, keepdims=True) // 255
+    num_darker = jnp.cumsum(counts, axis=-1) - counts
+    table = (num_darker + pixels_per_level // 2) // jnp.maximum(pixels_per_level, 1)
+    return Edit(table=jnp.where(pixels_per_level == 0, VALUES, jnp.minimum(table, 255)))
 
 
-def invert(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return 255 - clip
+def invert(draw: Draw) -> Edit:
+    return Edit(table=255 - VALUES)
 
 
-def posterise(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def posterise(draw: Draw) -> Edit:
     # At least one bit stays: below magnitude 2.5 the official formula would turn the clip black.
-    kept_bits = jnp.clip(jnp.floor(4 * level).astype(int), 1, 8)
-    step = 2 ** (8 - kept_bits)
-    return jnp.floor(clip / step) * step
+    kept_bits = jnp.clip(jnp.floor(4 * draw.level).astype(int), 1, 8)
+    step = jnp.left_shift(1, 8 - kept_bits)
+    return Edit(table=jnp.floor(VALUES / step) * step)
 
 
-def solarise(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return jnp.where(clip < jnp.floor(256 * level), clip, 255 - clip)
+def solarise(draw: Draw) -> Edit:
+    threshold = jnp.floor(256 * draw.level)
+    return Edit(table=jnp.where(threshold > VALUES, VALUES, 255 - VALUES))
 
 
-def solarise_add(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return jnp.where(clip < 128, jnp.minimum(clip + jnp.floor(110 * level), 255), clip)
+def solarise_add(draw: Draw) -> Edit:
+    brightened = jnp.minimum(VALUES + jnp.floor(110 * draw.level), 255)
+    return Edit(table=jnp.where(VALUES < 128, brightened, VALUES))
 
 
-def colour(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return _enhance(jnp.round(luma(clip)), clip, level)
+def colour(draw: Draw) -> Edit:
+    return Edit(factor=_factor(draw))
 
 
-def contrast(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return _enhance(jnp.round(luma(clip).mean()), clip, level)
+def contrast(draw: Draw) -> Edit:
+    channel_means = (draw.histogram * VALUES).sum(axis=-1) / jnp.maximum(draw.histogram.sum(axis=-1), 1)
+    return Edit(table=edits.enhance(jnp.round(luma(channel_means)), VALUES, _factor(draw)))
 
 
-def brightness(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    return _enhance(jnp.zeros(()), clip, level)
+def brightness(draw: Draw) -> Edit:
+    return Edit(table=edits.enhance(0.0, VALUES, _factor(draw)))
 
 
-def sharpness(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    """Extrapolates from a 3x3 blur with weight 5 in the centre and 1 elsewhere. Borders are unchanged."""
-    neighbourhoods = jax.lax.reduce_window(clip, 0.0, jax.lax.add, (1, 3, 3, 1), (1, 1, 1, 1), "VALID")
-    blurred = jnp.round((neighbourhoods + 4 * clip[:, 1:-1, 1:-1]) / 13)
-    return _enhance(clip.at[:, 1:-1, 1:-1].set(blurred), clip, level)
+def sharpness(draw: Draw) -> Edit:
+    return Edit(factor=_factor(draw), sharpens=True)
 
 
-def cutout(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def cutout(draw: Draw) -> Edit:
     """Greys one square in every frame. Its official size holds at 224 pixels, and scales with the crop."""
-    _, height, width, _ = clip.shape
-    half_side = jnp.floor(40 * level * min(height, width) / 224)
-    centre = jax.random.randint(key, (2,), 0, jnp.array([height, width]))
-    is_cut = box_mask(clip, centre - half_side, jnp.full(2, 2 * half_side))
-    return jnp.where(is_cut, _GREY, clip)
+    half_side = jnp.floor(40 * draw.level * min(draw.frame_size) / 224)
+    return Edit(cut_corner=draw.point - half_side, cut_size=jnp.full(2, 2 * half_side))
 
 
-def rotate(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
-    angle = jnp.deg2rad(30 * level) * _random_sign(key)
+def rotate(draw: Draw) -> Edit:
+    angle = jnp.deg2rad(30 * draw.level) * draw.sign
     cos = jnp.cos(angle)
     sin = jnp.sin(angle)
-    return _warp(clip, jnp.array([[cos, sin], [-sin, cos]]), shift=jnp.zeros(2))
+    return Edit(matrix=jnp.array([[cos, sin], [-sin, cos]]))
 
 
-def shear(axis: int, clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def shear(axis: int, draw: Draw) -> Edit:
     """Shears vertically if `axis` is 0, and horizontally if it is 1."""
-    slope = 0.3 * level * _random_sign(key)
-    matrix = jnp.eye(2).at[axis, 1 - axis].set(slope)
-    return _warp(clip, matrix, shift=jnp.zeros(2))
+    slope = 0.3 * draw.level * draw.sign
+    return Edit(matrix=jnp.eye(2).at[axis, 1 - axis].set(slope))
 
 
-def translate(axis: int, clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def translate(axis: int, draw: Draw) -> Edit:
     """Shifts vertically if `axis` is 0, and horizontally if it is 1: by 100 pixels in 224 at magnitude 10."""
-    distance = jnp.round(100 / 224 * level * clip.shape[1 + axis]) * _random_sign(key)
-    return _warp(clip, jnp.eye(2), shift=jnp.zeros(2).at[axis].set(distance))
+    distance = jnp.round(100 / 224 * draw.level * draw.frame_size[axis]) * draw.sign
+    return Edit(shift=jnp.zeros(2).at[axis].set(distance))
 
 
-def _random_sign(key: jax.Array) -> jax.Array:
-    return jax.random.rademacher(key, ())
+def _factor(draw: Draw) -> Level:
+    return 1.8 * draw.level + 0.1
 
 
-def _warp(clip: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
-    """An affine warp. The pixel at p = (row, column) is read from centre + matrix (p - centre) + shift."""
-    centre = (jnp.array(clip.shape[1:3]) - 1) / 2
-    offset = centre + shift - (matrix * centre).sum(axis=-1)
-    # dm_pix transforms (row, column, channel), so add a third axis that stays as it is.
-    offset_3d = jnp.append(offset, 0)
-    matrix_3d = jnp.eye(3).at[:2, :2].set(matrix)
-
-    def warp_frame(frame: jax.Array) -> jax.Array:
-        return dm_pix.affine_transform(
-            frame, matrix_3d, offset=offset_3d, order=0, mode="constant", cval=_GREY
-        )
-
-    # dm_pix maps the coordinates with a matmul. Rounded to a TPU's bfloat16, they would miss their pixels.
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(warp_frame)(clip)
-
-
-def _enhance(degenerate: jax.Array, clip: jax.Array, level: Level) -> jax.Array:
-    """Pillow's ImageEnhance: a factor of 0 gives `degenerate`, 1 gives the clip, and more extrapolates."""
-    factor = 1.8 * level + 0.1
-    enhanced = degenerate + factor * (clip - degenerate)
-    return jnp.floor(jnp.clip(enhanced, 0, 255))
+def _value_range(histogram: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each channel's lowest and highest value, as [3, 1]."""
+    lowest = jnp.where(histogram > 0, VALUES, 255).min(axis=-1, keepdims=True)
+    highest = jnp.where(histogram > 0, VALUES, 0).max(axis=-1, keepdims=True)
+    return lowest, highest
 
 
 OPERATIONS: tuple[Operation, ...] = (
@@ -167,20 +149,22 @@ GEOMETRIC_OPERATIONS: tuple[Operation, ...] = (
 )
 
 
-def _posterise_increasing(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def _posterise_increasing(draw: Draw) -> Edit:
     """Keeps fewer bits at a higher level."""
-    return posterise(clip, 1 - jnp.floor(4 * level) / 4, key)
+    return posterise(draw._replace(level=1 - jnp.floor(4 * draw.level) / 4))
 
 
-def _solarise_increasing(clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def _solarise_increasing(draw: Draw) -> Edit:
     """Inverts more of the range at a higher level."""
-    return solarise(clip, 1 - level, key)
+    return solarise(draw._replace(level=1 - draw.level))
 
 
-def _enhance_increasing(operation: Operation, clip: jax.Array, level: Level, key: jax.Array) -> jax.Array:
+def _enhance_increasing(operation: Operation, draw: Draw) -> Edit:
     """Enhances by a factor of 1 + 0.9 level or 1 - 0.9 level, at random."""
-    return operation(clip, (1 + level * _random_sign(key)) / 2, key)
+    return operation(draw._replace(level=(1 + draw.level * draw.sign) / 2))
 
+
+_contrast_increasing = functools.partial(_enhance_increasing, contrast)
 
 # timm's set, in which every operation grows stronger with the level.
 INCREASING_OPERATIONS: tuple[Operation, ...] = (
@@ -191,43 +175,59 @@ INCREASING_OPERATIONS: tuple[Operation, ...] = (
     _solarise_increasing,
     solarise_add,
     functools.partial(_enhance_increasing, colour),
-    functools.partial(_enhance_increasing, contrast),
+    _contrast_increasing,
     functools.partial(_enhance_increasing, brightness),
     functools.partial(_enhance_increasing, sharpness),
 )
+_NEED_HISTOGRAM = (auto_contrast, equalise, contrast, _contrast_increasing)
+
+
+def apply_operation(
+    operations: Sequence[Operation], choice: jax.Array, planes: jax.Array, level: Level, key: jax.Array
+) -> jax.Array:
+    """Applies `operations[choice]` to planes [3, T, H, W] of uint8. A choice past the end changes nothing."""
+    _, _, height, width = planes.shape
+    needs_histogram = jnp.array([operation in _NEED_HISTOGRAM for operation in operations])
+    draw = Draw(
+        level=level,
+        sign=jax.random.rademacher(key, ()),
+        point=jax.random.randint(key, (2,), 0, jnp.array([height, width])),
+        frame_size=(height, width),
+        histogram=edits.histogram(planes, needs_histogram.at[choice].get(mode="fill", fill_value=False)),
+    )
+    edit = edits.choose(choice, [operation(draw) for operation in operations])
+    planes = edits.recolour(planes, edit)
+    if any(operation in GEOMETRIC_OPERATIONS for operation in operations):
+        planes = edits.warp(planes, edit)
+    return planes
 
 
 def randaugment(
     key: jax.Array,
-    clip: jax.Array,
+    planes: jax.Array,
     num_operations: int,
     magnitude: float,
     geometric: bool = False,
     increasing: bool = False,
 ) -> jax.Array:
-    """Applies operations drawn with replacement to one clip in [0, 1].
+    """Applies operations drawn with replacement to one clip of planes [3, T, H, W] in [0, 1].
 
     With `increasing`, as in timm, each is skipped half of the time and its magnitude has a deviation of 0.5.
     """
     operations = INCREASING_OPERATIONS if increasing else OPERATIONS
     if geometric:
         operations += GEOMETRIC_OPERATIONS
-    # `lax.switch` takes its last branch, the identity, for any choice past the end. That is how we skip.
     num_choices = 2 * len(operations) if increasing else len(operations)
 
-    def apply_one(clip: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
+    def apply_one(planes: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
         choice_key, operation_key = jax.random.split(key)
         level: Level = magnitude / 10
         if increasing:
             level_key = jax.random.fold_in(key, 2)
             level = jnp.clip(level + 0.05 * jax.random.normal(level_key), 0, 1)
         choice = jax.random.randint(choice_key, (), 0, num_choices)
-        branches = [
-            lambda clip, operation=operation: operation(clip, level, operation_key)
-            for operation in (*operations, identity)
-        ]
-        return jax.lax.switch(choice, branches, clip), None
+        return apply_operation(operations, choice, planes, level, operation_key), None
 
-    clip = jnp.round(clip * 255)
-    clip, _ = jax.lax.scan(apply_one, clip, jax.random.split(key, num_operations))
-    return clip / 255
+    planes = jnp.round(planes * 255).astype(jnp.uint8)
+    planes, _ = jax.lax.scan(apply_one, planes, jax.random.split(key, num_operations))
+    return planes / 255

@@ -1,17 +1,17 @@
 """The augmentations of a config, in the order that they are applied."""
 
-import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from vidjax.augment.colour import colour_jitter, greyscale
+from vidjax.augment import colour
 from vidjax.augment.erasing import erase
 from vidjax.augment.flip import mirrored_columns, random_flip
-from vidjax.augment.mixing import cutmix, mixup
+from vidjax.augment.mixing import cutmix_or_mixup, mixup
 from vidjax.augment.randaugment import randaugment
 from vidjax.errors import UserError
 from vidjax.layers import per_shard
@@ -93,16 +93,15 @@ class Augment:
         else:
             inputs, targets = self._augment_pixels(pixels_key, inputs, targets)
 
-        mixers: list[Callable[..., tuple[Any, jax.Array]]] = []
-        if self.mixup_alpha:
-            mixers.append(functools.partial(mixup, mixing_key, alpha=self.mixup_alpha))
         if self.cutmix_alpha:
-            mixers.append(functools.partial(cutmix, mixing_key, alpha=self.cutmix_alpha))
-        if not mixers:
-            return inputs, targets
-        choice_key = jax.random.fold_in(key, 2)
-        choice = jax.random.randint(choice_key, (), 0, len(mixers))
-        return jax.lax.switch(choice, mixers, inputs, targets)
+            is_cutmix = jnp.array(True)
+            if self.mixup_alpha:
+                is_cutmix = jax.random.randint(jax.random.fold_in(key, 2), (), 0, 2) == 1
+            alpha = jnp.where(is_cutmix, self.cutmix_alpha, self.mixup_alpha)
+            return cutmix_or_mixup(mixing_key, inputs, targets, alpha, is_cutmix)
+        if self.mixup_alpha:
+            return mixup(mixing_key, inputs, targets, self.mixup_alpha)
+        return inputs, targets
 
     def check_numeric_targets(self) -> None:
         """For regression, where no column's name can say what a mirror image does to its number."""
@@ -121,35 +120,32 @@ class Augment:
         if self._has_clip_operations:
             clips = pixels.reshape(len(pixels), -1, *pixels.shape[-3:])  # An image is a clip of one frame.
             keys = jax.random.split(clips_key, len(clips))
-            pixels = per_shard(self._augment_shard, keys, clips).reshape(pixels.shape)
+            pixels = per_shard(jax.vmap(self._augment_clip), keys, clips).reshape(pixels.shape)
         return pixels, targets
 
-    def _augment_shard(self, keys: jax.Array, clips: jax.Array) -> jax.Array:
-        # A loop, because under `vmap` every clip would pay for every operation, drawn or not.
-        return jax.lax.map(lambda arguments: self._augment_clip(*arguments), (keys, clips))
-
     def _augment_clip(self, key: jax.Array, clip: jax.Array) -> jax.Array:
+        """What a clip draws sets parameters and never picks a branch, so the batch runs as one."""
         operations_key, jitter_key, choice_key = jax.random.split(key, 3)
         jitter_draw, grey_draw = jax.random.uniform(choice_key, (2,))
+        planes = colour.to_planes(clip)
         if self.randaugment_operations:
-            clip = randaugment(
+            planes = randaugment(
                 operations_key,
-                clip,
+                planes,
                 self.randaugment_operations,
                 self.randaugment_magnitude,
                 self.randaugment_geometric,
                 self.randaugment_increasing,
             )
         if self.colour_jitter:
-            is_jittered = jitter_draw < self.colour_jitter
-            clip = _apply_if(is_jittered, functools.partial(colour_jitter, jitter_key), clip)
+            jittered = colour.colour_jitter(jitter_key, planes)
+            planes = colour.where_drawn(jitter_draw < self.colour_jitter, jittered, planes)
         if self.greyscale:
-            is_grey = grey_draw < self.greyscale
-            clip = _apply_if(is_grey, greyscale, clip)
+            planes = colour.where_drawn(grey_draw < self.greyscale, colour.greyscale(planes), planes)
+        clip = colour.from_planes(planes)
         if self.erasing:
             draw_key, erasing_key = jax.random.split(jax.random.fold_in(key, 3))
-            is_erased = jax.random.bernoulli(draw_key, self.erasing)
-            clip = _apply_if(is_erased, functools.partial(erase, erasing_key), clip)
+            clip = erase(erasing_key, clip, jax.random.bernoulli(draw_key, self.erasing))
         return clip
 
     @property
@@ -181,9 +177,3 @@ class Augment:
                 "A mask would no longer fit its image after augment.mixup_alpha, cutmix_alpha, "
                 "randaugment_geometric or flip_swaps. Turn them off."
             )
-
-
-def _apply_if(
-    condition: jax.Array, operation: Callable[[jax.Array], jax.Array], clip: jax.Array
-) -> jax.Array:
-    return jax.lax.cond(condition, operation, lambda clip: clip, clip)
