@@ -69,7 +69,15 @@ class BoundConfig(ConfigDict):
 
 
 def bind(factory: Callable[..., object], /, **overrides: object) -> ConfigDict:
-    """Describes a call to `factory`, with its defaults copied in so that flags can reach them."""
+    """Describes a call to `factory`, with its defaults copied in so that flags can reach them.
+
+    Args:
+        factory: a class or function, such as a backbone, a task or an optimiser.
+        **overrides: its arguments. One that is a class, or another `bind`, becomes a nested part.
+
+    Raises:
+        UserError: if `factory` has no argument of a given name.
+    """
     known = [name for name in parameters(factory) if name not in _DERIVED]
     for name in overrides:
         if name not in known:
@@ -118,7 +126,12 @@ def read_config_file(name: str) -> dict[str, Any]:
 
 
 def load_config(name: str, overrides: Mapping[str, object] | None = None) -> ConfigDict:
-    """Reads `NAME_OR_FILE[:VARIANT,VARIANT...]`, then applies overrides such as {"inputs.stride": 4}."""
+    """Reads a config, then applies its variants and the overrides.
+
+    Args:
+        name: a shipped config or a Python file, with any variants after a colon: "vivit/finetune:S,lora".
+        overrides: fields by their dotted names, such as {"inputs.stride": 4}.
+    """
     file, variants = split_name(name)
     names = read_config_file(file)
     if variants and "VARIANTS" not in names and parameters(names["get_config"]):

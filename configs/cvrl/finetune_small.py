@@ -1,7 +1,7 @@
 """Fine-tunes every layer of a pretrained backbone, on a laptop.
 
     vidjax train --config cvrl/finetune_small --config.init.source=runs/pretrain \\
-        --data labelled --workdir runs/final
+        --data my_videos --workdir runs/final
 
 The variant `scratch` shows what the labels alone would give.
 """

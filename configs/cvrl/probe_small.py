@@ -1,7 +1,7 @@
 """Trains a linear classifier on a frozen backbone, on a laptop.
 
     vidjax train --config cvrl/probe_small --config.init.source=runs/pretrain \\
-        --data labelled --workdir runs/probe
+        --data my_videos --workdir runs/probe
 
 The variant `untrained` probes a backbone with random weights, which shows what pretraining has added.
 """

@@ -1,7 +1,7 @@
 """Fine-tuning on 10% or 1% of each class of Kinetics-400 or -600.
 
     vidjax train --config cvrl/semi_supervised_kinetics --config.init.source=runs/pretrain \\
-        --data kinetics400 --workdir runs/a
+        --data kinetics400 --workdir runs/semi_supervised
 
 The authors released neither this recipe nor their subsets, so sweep the rate. It has not been run here.
 """

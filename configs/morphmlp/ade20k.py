@@ -1,8 +1,9 @@
 """MorphMLP with Semantic FPN on ADE20K, from an ImageNet model.
 
-    vidjax train --config morphmlp/ade20k --config.init.source=IMAGE_MODEL \\
-        --data ADEChallengeData2016 --workdir runs/a
+    vidjax train --config morphmlp/ade20k --config.init.source=runs/imagenet \\
+        --data ADEChallengeData2016 --workdir runs/ade20k
 
+`runs/imagenet` is a run of `morphmlp/imagenet`, or any other image MorphMLP, and gives the size.
 The authors released no code for this. The schedule is that of PVT's Semantic FPN, and has not been run here.
 """
 

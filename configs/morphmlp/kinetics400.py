@@ -1,8 +1,9 @@
 """MorphMLP on Kinetics-400, from an ImageNet model.
 
-    vidjax train --config morphmlp/kinetics400 --config.init.source=IMAGE_MODEL \\
+    vidjax train --config morphmlp/kinetics400 --config.init.source=runs/imagenet \\
         --data kinetics400 --workdir runs/k400
 
+`runs/imagenet` is a run of `morphmlp/imagenet`, or any other image MorphMLP, and gives the size.
 The authors' top-1 is 78.7 and 79.7 for S at 16 and 32 frames, and 79.5 and 80.8 for B. It has not been
 reproduced here.
 """

@@ -1,7 +1,7 @@
 """A small MorphMLP with Semantic FPN, trained from scratch on any folder of images and masks, on a laptop.
 
-    vidjax train --config morphmlp/segmentation_small --data my_pictures --workdir runs/a
-    vidjax predict runs/a street.jpg
+    vidjax train --config morphmlp/segmentation_small --data my_images --workdir runs/masks
+    vidjax predict runs/masks street.jpg
 
 An image is scored with its short side at 192 pixels. There are no flips, since a class may name a side.
 """

@@ -1,6 +1,6 @@
 """A small MorphMLP, trained from scratch on any folder of videos, on a laptop.
 
-    vidjax train --config morphmlp/small --data my_videos --workdir runs/a
+    vidjax train --config morphmlp/small --data my_videos --workdir runs/morph
 
 A clip is 8 frames over one second, at 64 pixels. There are no flips, since a class may name a direction.
 """

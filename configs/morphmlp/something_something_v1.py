@@ -1,8 +1,9 @@
 """MorphMLP on Something-Something v1, from an ImageNet model, with the paper's ablations.
 
-    vidjax train --config morphmlp/something_something_v1 --config.init.source=IMAGE_MODEL \\
-        --data ssv1 --workdir runs/a
+    vidjax train --config morphmlp/something_something_v1 --config.init.source=runs/imagenet \\
+        --data ssv1 --workdir runs/ssv1
 
+`runs/imagenet` is a run of `morphmlp/imagenet`, or any other image MorphMLP, and gives the size.
 The authors' top-1 is 53.9 for S, and 55.1 and 57.4 for B at 16 and 32 frames. It has not been reproduced
 here.
 """

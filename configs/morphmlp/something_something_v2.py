@@ -1,8 +1,9 @@
 """MorphMLP on Something-Something v2, from an ImageNet model.
 
-    vidjax train --config morphmlp/something_something_v2 --config.init.source=IMAGE_MODEL \\
-        --data ssv2 --workdir runs/a
+    vidjax train --config morphmlp/something_something_v2 --config.init.source=runs/imagenet \\
+        --data ssv2 --workdir runs/ssv2
 
+`runs/imagenet` is a run of `morphmlp/imagenet`, or any other image MorphMLP, and gives the size.
 The authors' top-1 is 67.1 and 68.3 for S at 16 and 32 frames, and 67.6 and 70.1 for B. It has not been
 reproduced here.
 """

@@ -17,11 +17,11 @@ from vidjax.tasks import MultiLabelClassification
 
 _CLIPS = {"num_frames": 32, "stride": 1, "num_clips": 16, "num_crops": 1}
 _VIDEO = bind(Patches, patch_size=(2, 8, 8), num_bands=16)
-_SOUND_ALONE = {"inputs": bind(Waveforms, seconds=1.28, sample_rate=48_000, num_clips=16), "augment": None}
+_AUDIO_ALONE = {"inputs": bind(Waveforms, seconds=1.28, sample_rate=48_000, num_clips=16), "augment": None}
 
 VARIANTS: Variants = {
-    "audio": {**_SOUND_ALONE, "backbone.modality": bind(RawAudio)},
-    "mel": {**_SOUND_ALONE, "backbone.modality": bind(MelSpectrogram)},
+    "audio": {**_AUDIO_ALONE, "backbone.modality": bind(RawAudio)},
+    "mel": {**_AUDIO_ALONE, "backbone.modality": bind(MelSpectrogram)},
     "video": {"inputs": bind(VideoClips, **_CLIPS), "backbone.modality": _VIDEO},
     "mel_and_video": {"backbone.modality.audio": bind(MelSpectrogram)},
     "mel_and_video_tuned": {

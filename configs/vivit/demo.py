@@ -1,7 +1,9 @@
 """A tiny ViViT, trained from scratch with no download. `make demo` runs it on generated clips.
 
-python -m vidjax.data.synthetic motion
-vidjax train --config vivit/demo --data motion --workdir runs/demo
+    python -m vidjax.data.synthetic motion
+    vidjax train --config vivit/demo --data motion --workdir runs/demo
+
+The first command writes the clips. Real videos need a pretrained model, such as `vivit/finetune`.
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,9 @@
 
     vidjax train --config vivit/epic_kitchens --data epic --workdir runs/epic --config.init.source=runs/k400
 
-It starts from a Kinetics-400 ViViT, which you name. Each class is called "<verb> <noun>". The paper's top-1
-is 44.0 for actions, 66.4 for verbs and 56.8 for nouns. It has not been reproduced here.
+`runs/k400` is your Kinetics-400 ViViT, which gives the size: `vivit/kinetics400:large_factorised_encoder`
+trains a ViViT-L. Each class is called `<verb> <noun>`. The paper's top-1 is 44.0 for actions, 66.4 for verbs
+and 56.8 for nouns. It has not been reproduced here.
 """
 
 from ml_collections import ConfigDict

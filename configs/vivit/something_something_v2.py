@@ -3,8 +3,8 @@
     vidjax train --config vivit/something_something_v2 --data ssv2 --workdir runs/ssv2 \\
         --config.init.source=runs/k400
 
-It starts from a Kinetics-400 ViViT, which you name. The paper's top-1 is 65.9. It has not been
-reproduced here.
+`runs/k400` is your Kinetics-400 ViViT, which gives the size: `vivit/kinetics400:large_factorised_encoder`
+trains a ViViT-L. The paper's top-1 is 65.9. It has not been reproduced here.
 """
 
 from ml_collections import ConfigDict

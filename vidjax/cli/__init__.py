@@ -31,8 +31,7 @@ _COMMANDS = (train, evaluate, predict, embed, report, convert, export, check, pr
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
-def run(argv: Sequence[str]) -> int:
-    """Runs one command and returns its exit status."""
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="vidjax", description="Train video models in JAX, and use them.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in _COMMANDS:
@@ -46,6 +45,12 @@ def run(argv: Sequence[str]) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+    return parser
+
+
+def run(argv: Sequence[str]) -> int:
+    """Runs one command and returns its exit status."""
+    parser = make_parser()
     arguments = argparse.Namespace(has_other_hosts=False)
     try:
         rest, overrides = split_overrides(argv)

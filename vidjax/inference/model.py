@@ -53,8 +53,10 @@ def load(
     """Opens a run directory, or a saved model by its folder or its name on the Hugging Face Hub.
 
     Args:
+        model: a path, a bucket URL or a Hub name.
         checkpoint: for a run: "last", "best" or a step. ":raw" after it gives the weights behind an average.
         batch_size: views in one batch. It changes speed and memory, not results.
+        precision: "float32", "bfloat16", or "auto", which is bfloat16 on TPUs and recent GPUs.
         trusted_modules: modules outside this project from which the model may import its classes.
     """
     if batch_size is not None and batch_size < 1:
@@ -64,7 +66,11 @@ def load(
 
 
 class Model:
-    """`files` is a path, an array, or a list of those. A folder stands for the media files below it."""
+    """A model with its weights and preprocessing, as `vidjax.load` and `vidjax.train` return it.
+
+    In its methods, `files` is a path, an array, or a list of those. A folder stands for the media files below
+    it.
+    """
 
     def __init__(
         self,
@@ -85,10 +91,12 @@ class Model:
 
     @property
     def description(self) -> Description:
+        """All but the weights: the inputs, the backbone, the task and what the model was trained on."""
         return self._live.description
 
     @property
     def class_names(self) -> list[str]:
+        """In the order of the logits."""
         return list(self.description.class_names)
 
     @property
@@ -221,7 +229,9 @@ class Model:
         """Scores each example of a split once.
 
         Args:
-            progress: is called after each example, with their number.
+            data: what --data takes, a `vidjax.data.Data` with its options, or a `vidjax.data.Dataset`.
+            split: "val", "train", "test" or "all".
+            progress: is called after each example, with the total number of examples.
             num_clips: views along time, in place of the model's own number.
             num_crops: views along the long side, likewise.
         """
@@ -238,6 +248,7 @@ class Model:
             references, examples = dataset.references_and(split, history)
         else:
             examples = dataset.for_evaluation(split, history)
+        description.inputs.check_examples([*references, *examples])
         result = evaluate(
             scorer,
             self._live.weights,
@@ -259,7 +270,7 @@ class Model:
         save_model(as_path(folder), self._live.describable(), self._live.weights)
 
     def export(self, output: PathLike, format: ExportFormat = "stablehlo") -> None:
-        """Writes what `vidjax export` writes."""
+        """Writes a StableHLO program, or a folder that transformers opens, as `vidjax export` does."""
         check_choice("format", format, ExportFormat)
         self._live.refresh()
         path = as_path(output)
