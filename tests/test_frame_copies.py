@@ -14,7 +14,8 @@ import pytest
 
 from cvrl_jax import ClipPairs
 from tests.media.cards import draw, encode, packet_spans
-from tests.support import TINY
+from tests.support import TINY, losses
+from tests.support import train as train_tiny
 from vidjax.checkpoints.run import Run
 from vidjax.config import load_config
 from vidjax.data import ClipsWithSound, Dataset, Example, MediaError, VideoClips
@@ -349,3 +350,11 @@ def test_a_job_switches_copies_on_and_an_older_record_keeps_its_pixels(videos, f
     older = Description.from_json(stored)
     assert older.inputs.working_size((720, 1280)) == (720, 1280)
     assert not Description.from_json(older.to_json()).inputs.shrink
+
+
+@pytest.mark.slow
+def test_a_run_with_no_copy_has_the_same_losses(videos, trained, tmp_path, cache, monkeypatch):
+    monkeypatch.setenv(BUDGET_VARIABLE, "0")
+    train_tiny(videos, tmp_path / "run")
+    assert not cache.exists()
+    assert losses(tmp_path / "run") == losses(trained)
