@@ -18,6 +18,9 @@ Read cross_attention.py first. For one head, let x be a token and std(x) its sta
 
 4. The softmax runs over chunks of tokens, whose sums are merged at the end. This bounds the memory.
 
+Step 3 saves arithmetic, at the price of more passes over the scores. Where matmuls run in bfloat16 on tensor
+cores, arithmetic is the cheaper of the two. There, each chunk's tokens are written out and multiplied whole.
+
 Shapes: B examples, N latents, Q = N * heads queries, C channels in a token.
 """
 
@@ -35,11 +38,16 @@ from jax.ad_checkpoint import checkpoint_name
 from perceiver_jax.cross_attention import CrossAttention
 from perceiver_jax.tokens import Tokens, align_with_axis
 from vidjax.layers import matmul
+from vidjax.layers.kernels.grouping import ChunkPlan, chunk_plan
+from vidjax.layers.kernels.tensor_cores import CHANNEL_GROUP, matmul_to_float32
 
-# The most scores that are held at once for each example, unless one slice of the first axis has more.
-CHUNK_SCORES = 2**20
 # The score of the padding that fills the last chunk. Its attention weight is exactly zero.
 _PADDING_SCORE = -1e30
+
+# The backward pass recomputes each chunk's scores, so that they are never all in memory.
+_recomputing_scores = functools.partial(
+    jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("max_score")
+)
 
 
 class FastCrossAttention(CrossAttention):
@@ -63,7 +71,8 @@ class FastCrossAttention(CrossAttention):
         folded_query = einops.rearrange(folded_query, "b n h c -> b (n h) c")
 
         # Steps 3 and 4 for each group. Then merge the groups, which have one softmax between them.
-        sums = [_attend_to_group(folded_query, tokens, self.token_norm.epsilon) for tokens in groups]
+        plan = chunk_plan(latents.dtype)
+        sums = [_attend_to_group(folded_query, tokens, self.token_norm.epsilon, plan) for tokens in groups]
         factors = _rescaling_factors(jnp.stack([group.max_score for group in sums]))
         weight_sum = _merge(factors, jnp.stack([group.weight_sum for group in sums]))
         token_sum = _merge(factors, jnp.stack([group.token_sum for group in sums]))
@@ -81,53 +90,104 @@ class _SoftmaxSums(NamedTuple):
 
     max_score: jax.Array  # [B, Q]
     weight_sum: jax.Array  # [B, Q, 1]
-    token_sum: jax.Array  # [B, Q, C], the sum of weight * x / std(x)
+    token_sum: jax.Array  # [B, Q, C], the sum of weight * x / std(x). Only its centred part matters.
 
 
-def _attend_to_group(folded_query: jax.Array, tokens: Tokens, epsilon: float) -> _SoftmaxSums:
+def _attend_to_group(
+    folded_query: jax.Array, tokens: Tokens, epsilon: float, plan: ChunkPlan
+) -> _SoftmaxSums:
     """Attends from [B, Q, C] to one group of tokens, a few slices of the grid's first axis at a time."""
-    data = tokens.data.astype(jnp.float32)
-    axis_features = [jnp.asarray(features) for features in tokens.axes]
-    first_length, *other_lengths = data.shape[1:-1]
+    first_length, *other_lengths = tokens.data.shape[1:-1]
+    _, num_queries, channels = folded_query.shape
+    is_by_axis = plan.matmul_dtype == jnp.float32
+    values_per_token = num_queries if is_by_axis else max(num_queries, channels)
+    slices_per_chunk = max(1, plan.max_values // (values_per_token * math.prod(other_lengths)))
+    num_chunks = math.ceil(first_length / slices_per_chunk)
 
-    # Split each query as the tokens are split: into a part for the data, and a part for each axis.
+    # The queries are reordered to match the tokens' stored channels, and the sums are put back afterwards.
     if tokens.order is not None:
         folded_query = folded_query[..., np.argsort(tokens.order)]
-    data_query, *axis_queries = jnp.split(folded_query, np.cumsum(tokens.widths)[:-1], axis=-1)
+    stored = Tokens(tokens.data.astype(jnp.float32), [jnp.asarray(features) for features in tokens.axes])
+    if is_by_axis:
+        sums = _attend_by_axis(folded_query, stored, epsilon, num_chunks)
+    else:
+        sums = _attend_to_whole_tokens(folded_query.astype(plan.matmul_dtype), stored, epsilon, num_chunks)
+    if tokens.order is not None:
+        sums = sums._replace(token_sum=sums.token_sum[..., np.array(tokens.order)])
+    return sums
+
+
+def _attend_to_whole_tokens(
+    query: jax.Array, tokens: Tokens, epsilon: float, num_chunks: int
+) -> _SoftmaxSums:
+    """Without step 3. As in flash attention, only the matmuls' operands are rounded to the query's dtype."""
+    batch_size, _, channels = query.shape
+    if num_chunks > 1:
+        # The tokens are the same in every round, so JAX would write out all the chunks once, and keep them.
+        # Adding a zero that seems to depend on the queries prevents that.
+        _, zero = jax.lax.optimization_barrier((jax.lax.stop_gradient(query), jnp.zeros(())))
+        tokens = jax.tree.map(lambda part: part + zero, tokens)
+    first_features, *other_features = tokens.axes
+    # A channel of ones after the token's own gives the sum of the weights. More of them align the matmuls.
+    extra_channels = [(0, 0), (0, 0), (0, CHANNEL_GROUP - channels % CHANNEL_GROUP)]
+    query = jnp.pad(query, extra_channels)
+
+    @_recomputing_scores
+    def attend_to_chunk(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        data, features, is_real = chunk
+        part = Tokens(data, [features, *other_features])
+        mean, inverse_std = (each.reshape(batch_size, -1, 1) for each in _statistics(part, epsilon))
+        # Centred before they are rounded, or a large mean would take all the precision.
+        normalised = ((part.dense() - mean) * inverse_std).astype(query.dtype)
+        normalised = jnp.pad(normalised, extra_channels, constant_values=1)  # [B, M, C + extra]
+
+        scores = matmul_to_float32(query, normalised.mT)
+        if len(first_features) % num_chunks:
+            scores = jnp.where(jnp.repeat(is_real, scores.shape[-1] // len(is_real)), scores, _PADDING_SCORE)
+        max_score = _max_score(scores, axes=(2,))
+        weights = jnp.exp(scores - max_score).astype(query.dtype)
+        return max_score[..., 0], matmul_to_float32(weights, normalised)
+
+    chunks = (
+        _split_into_chunks(tokens.data, num_chunks, axis=1, padding=0.0),
+        _split_into_chunks(first_features, num_chunks, axis=0, padding=0.0),
+        _split_into_chunks(jnp.ones(len(first_features), bool), num_chunks, axis=0, padding=False),
+    )
+    max_scores, sums = jax.lax.map(attend_to_chunk, chunks)
+    sums = _merge(_rescaling_factors(max_scores), sums)
+    return _SoftmaxSums(max_scores.max(axis=0), sums[..., channels : channels + 1], sums[..., :channels])
+
+
+def _attend_by_axis(query: jax.Array, tokens: Tokens, epsilon: float, num_chunks: int) -> _SoftmaxSums:
+    """With step 3, in float32."""
+    # Split each query as the tokens are split: into a part for the data, and a part for each axis.
+    data_query, *axis_queries = jnp.split(query, np.cumsum(tokens.widths)[:-1], axis=-1)
     first_axis_scores, *other_axis_scores = [
-        matmul(query, features.T)  # [B, Q, length of the axis]
-        for query, features in zip(axis_queries, axis_features, strict=True)
+        matmul(axis_query, features.T)  # [B, Q, length of the axis]
+        for axis_query, features in zip(axis_queries, tokens.axes, strict=True)
     ]
 
-    scores_per_slice = folded_query.shape[1] * math.prod(other_lengths)
-    slices_per_chunk = max(1, CHUNK_SCORES // scores_per_slice)
-    num_chunks = math.ceil(first_length / slices_per_chunk)
-    inverse_std = _inverse_std(data, axis_features, epsilon)
-    chunks = (
-        _split_into_chunks(data, num_chunks, axis=1, padding=0.0),
-        _split_into_chunks(inverse_std, num_chunks, axis=1, padding=1.0),
-        _split_into_chunks(first_axis_scores, num_chunks, axis=2, padding=_PADDING_SCORE),
-    )
-
-    # The backward pass recomputes each chunk's scores, so that they are never all in memory.
-    @functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("max_score"))
+    @_recomputing_scores
     def attend_to_chunk(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
         chunk_data, chunk_inverse_std, chunk_scores = chunk
         return _chunk_sums(data_query, [chunk_scores, *other_axis_scores], chunk_data, chunk_inverse_std)
 
+    _, inverse_std = _statistics(tokens, epsilon)
+    chunks = (
+        _split_into_chunks(tokens.data, num_chunks, axis=1, padding=0.0),
+        _split_into_chunks(inverse_std, num_chunks, axis=1, padding=1.0),
+        _split_into_chunks(first_axis_scores, num_chunks, axis=2, padding=_PADDING_SCORE),
+    )
     max_scores, sums, (first_totals, *other_totals) = jax.lax.map(attend_to_chunk, chunks)
 
     # The chunks lie side by side along the first axis, and each of them covers the whole of the other axes.
     factors = _rescaling_factors(max_scores)
     first_totals = einops.rearrange(factors * first_totals, "chunks b q n -> b q (chunks n)")
-    axis_totals = [first_totals[..., :first_length], *(_merge(factors, totals) for totals in other_totals)]
-    axis_sums = [
-        matmul(totals, features) for totals, features in zip(axis_totals, axis_features, strict=True)
-    ]
+    first_totals = first_totals[..., : tokens.data.shape[1]]
+    axis_totals = [first_totals, *(_merge(factors, totals) for totals in other_totals)]
+    axis_sums = [matmul(totals, features) for totals, features in zip(axis_totals, tokens.axes, strict=True)]
     weight_sum, data_sum = jnp.split(_merge(factors, sums), [1], axis=-1)
     token_sum = jnp.concatenate([data_sum, *axis_sums], axis=-1)
-    if tokens.order is not None:
-        token_sum = token_sum[..., np.array(tokens.order)]
     return _SoftmaxSums(max_scores.max(axis=0), weight_sum, token_sum)
 
 
@@ -158,9 +218,7 @@ def _chunk_sums(
         scores = scores + align_with_axis(term, axis, len(grid))
     # Adding the logarithm makes the exponential give weight / std at once, and saves a pass over the scores.
     scores = scores * inverse_std + jnp.log(inverse_std)
-    # The softmax is the same whatever is subtracted, so the maximum needs no derivative.
-    max_score = jax.lax.stop_gradient(scores.max(grid_axes, keepdims=True))
-    max_score = checkpoint_name(max_score, "max_score")
+    max_score = _max_score(scores, grid_axes)
     weights_over_std = jnp.exp(scores - max_score)
 
     # With std as one more channel of the data, the same matmul also gives the sum of the weights.
@@ -174,18 +232,24 @@ def _chunk_sums(
     return max_score.reshape(batch_size, num_queries), sums, axis_totals
 
 
-def _inverse_std(data: jax.Array, axis_features: Sequence[jax.Array], epsilon: float) -> jax.Array:
-    """1 / std(x) for each token, [B, *grid], from the means and variances of the token's parts."""
-    parts = [data]
-    for axis, features in enumerate(axis_features):
-        parts.append(align_with_axis(features, axis, len(axis_features), trailing=1))
+def _max_score(scores: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    """The softmax is the same whatever is subtracted from the scores, so this needs no derivative."""
+    return checkpoint_name(jax.lax.stop_gradient(scores).max(axes, keepdims=True), "max_score")
+
+
+def _statistics(tokens: Tokens, epsilon: float) -> tuple[jax.Array, jax.Array]:
+    """Each token's mean and 1 / std, [B, *grid], from the means and variances of its parts."""
+    parts = [tokens.data]
+    for axis, features in enumerate(tokens.axes):
+        parts.append(align_with_axis(features, axis, len(tokens.axes), trailing=1))
     parts = [part for part in parts if part.shape[-1] > 0]
 
     channels = sum(part.shape[-1] for part in parts)
     mean = sum(part.sum(-1) for part in parts) / channels
     squared_deviations = sum(part.shape[-1] * (part.var(-1) + (part.mean(-1) - mean) ** 2) for part in parts)
     variance = squared_deviations / channels
-    return jnp.broadcast_to(jax.lax.rsqrt(variance + epsilon), data.shape[:-1])
+    shape = tokens.data.shape[:-1]
+    return jnp.broadcast_to(mean, shape), jnp.broadcast_to(jax.lax.rsqrt(variance + epsilon), shape)
 
 
 def _split_into_chunks(array: jax.Array, num_chunks: int, *, axis: int, padding: float) -> jax.Array:

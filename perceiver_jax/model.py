@@ -32,6 +32,7 @@ from vidjax.layers import (
     constrain_batch,
     is_capturing,
 )
+from vidjax.layers.kernels.grouping import prefers_unrolling
 from vidjax.model.calls import Call
 
 Sharing = Literal["all", "after_first", "none"]
@@ -173,7 +174,7 @@ class Perceiver(StochasticModule):
                 latents = towers[step.tower](latents, noise)
             return latents, None
 
-        # Consecutive rounds with the same weights run as one loop, so that they are compiled once.
+        # Consecutive rounds with the same weights run as one loop, so that they are traced once.
         for index, (step, repeats) in enumerate(itertools.groupby(self.rounds)):
             num_repeats = len(list(repeats))
             loop_key = noise.at(f"round {index}").key
@@ -183,7 +184,9 @@ class Perceiver(StochasticModule):
                 for repeat in range(num_repeats):
                     latents, _ = run(latents, None if keys is None else keys[repeat])
             else:
-                latents, _ = jax.lax.scan(run, latents, keys, length=num_repeats)
+                latents, _ = jax.lax.scan(
+                    run, latents, keys, length=num_repeats, unroll=self._unrolls_rounds()
+                )
         return latents
 
     def attention_map(self, inputs: Any) -> jax.Array:
@@ -205,6 +208,11 @@ class Perceiver(StochasticModule):
         mean_map = jnp.stack(maps).mean(axis=0)  # [B, M]
         grid = self.modality.attention_grid(groups[-1])
         return mean_map[:, -math.prod(grid) :].reshape(-1, *grid)
+
+    def _unrolls_rounds(self) -> bool:
+        """The towers' `scan_layers` decides this too. While it is unset, the platform does."""
+        scan_layers = self.towers[0].scan_layers if self.towers else None
+        return prefers_unrolling() if scan_layers is None else not scan_layers
 
     def _tower_functions(self) -> list[Callable[..., jax.Array]]:
         """The towers. A shared one is unstacked here, or each round would copy its weights and gradients."""

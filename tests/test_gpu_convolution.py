@@ -17,7 +17,9 @@ def test_r3d_trains_on_each_devices_own_clips_without_3d_convolutions_or_scatter
     blueprint = Blueprint(lambda rngs: R3D(input_shape=shape, depth=14, stem_width=8, rngs=rngs))
 
     def features(clips):
-        weights = {name: jnp.full(array.shape, clips.mean()) for name, array in blueprint.shapes.items()}
+        weights = {
+            name: jnp.full(array.shape, clips.mean(), array.dtype) for name, array in blueprint.shapes.items()
+        }
         return blueprint.assemble(weights, jax.random.key(0))(clips)
 
     program = compiled_gradient(features, [(4, *shape)], num_devices=2)

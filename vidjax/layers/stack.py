@@ -12,7 +12,7 @@ from flax import nnx
 
 from vidjax.errors import UserError
 from vidjax.layers.batch_axis import constrain_batch
-from vidjax.layers.kernels.platforms import expected_platform
+from vidjax.layers.kernels.grouping import prefers_unrolling
 from vidjax.layers.noise import Noise, StochasticModule
 
 # What `nnx.capture` attaches to every module while it runs.
@@ -123,8 +123,7 @@ class BlockStack(StochasticModule):
             return False
         if self.scan_layers is not None:
             return self.scan_layers
-        # On a GPU, a loop copies every saved activation into a stacked buffer, and later out of it.
-        return expected_platform() != "cuda"
+        return not prefers_unrolling()
 
     def _run_scanned(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         layers = (nnx.state(self.stacked), self._noise_per_block(noise))

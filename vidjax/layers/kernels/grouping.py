@@ -1,4 +1,32 @@
-"""Splits work into equal groups that fit in a CPU's cache."""
+"""Splits work into groups of a size that suits the platform."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vidjax.layers.kernels.platforms import expected_platform
+
+
+class ChunkPlan(NamedTuple):
+    """How to attend to more tokens than there is memory for their scores."""
+
+    max_values: int  # In a chunk's scores or tokens, for each example.
+    matmul_dtype: jax.typing.DTypeLike  # Of the operands. Sums are float32.
+
+
+def chunk_plan(dtype: jax.typing.DTypeLike) -> ChunkPlan:
+    """For a model that computes in `dtype`. Either plan runs on any platform."""
+    if expected_platform() == "cuda":
+        # Each chunk costs a dozen kernel launches. Float16 has too little range for the gradients of weights
+        # that are spread over so many tokens.
+        return ChunkPlan(2**25, jnp.bfloat16 if dtype == jnp.bfloat16 else jnp.float32)
+    return ChunkPlan(2**20, jnp.float32)  # The scores stay in a CPU's cache.
+
+
+def prefers_unrolling() -> bool:
+    """On a GPU, a loop over layers copies every saved activation into a stacked buffer and out again."""
+    return expected_platform() == "cuda"
 
 
 def largest_divisor(number: int, *, at_most: int) -> int:
