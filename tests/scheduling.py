@@ -8,8 +8,7 @@ OPTIMISED = (
     "test_vivit_reference.py::*",
     "test_cvrl_model.py::*match_the_official*",
     "test_morphmlp.py::*match_the_official*",
-    "test_perceiver.py::*official*",
-    "test_perceiver.py::*transformers*",
+    "test_perceiver_references.py::*",
     "test_vivit_image_vits.py::*released*",
     "test_video_checkpoints.py::*",
     # So must the numbers of stored runs, and a run that is killed and resumed bit for bit.
@@ -19,10 +18,9 @@ OPTIMISED = (
     "test_attention.py::*",
     "test_convolution.py::*",
     "test_precision.py::*",
-    "test_perceiver.py::*memory*",
+    "test_cross_attention.py::*",
     # These run for longer than they compile.
-    "*tutorial*",
-    "*notebook*",
+    "test_tutorial.py::*",
 )
 
 # A worker takes a whole file at a time. If a long one came last, the other core would wait for it.
@@ -31,12 +29,15 @@ LONGEST_FIRST = (
     "test_every_config.py",
     "test_topologies.py",
     "test_survival.py",
+    "test_tutorial.py",
     "test_cvrl_training.py",
     "test_plan_compile.py",
     "test_flax_contract.py",
     "test_bucket_runs.py",
     "test_vivit_image_vits.py",
     "test_video_checkpoints.py",
+    "test_cross_attention.py",
+    "test_perceiver_references.py",
     "test_perceiver.py",
     "test_recipes.py",
     "test_morphmlp.py",
