@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
@@ -14,6 +16,8 @@ from vidjax.evaluation.results import Evaluation, evaluate
 from vidjax.evaluation.thumbnails import thumbnail
 from vidjax.report.page import render
 from vidjax.tasks import Classification, Segmentation
+
+RUN = Run(Path(__file__).parent / "stored" / "version_2" / "run")  # For pages about other findings.
 
 
 def test_the_jackknife_of_a_mean_is_students_interval():
@@ -47,16 +51,16 @@ def test_a_loop_plays_the_middle_of_the_example_at_its_own_speed(tmp_path, start
     assert milliseconds == 1000 * (shown[1] - shown[0])
 
 
-def test_a_mistake_whose_file_has_gone_is_still_listed(trained, tmp_path):
+def test_a_mistake_whose_file_has_gone_is_still_listed(tmp_path):
     examples = [Example(str(tmp_path / "gone.mp4"), ("a",), start=1.5, end=3.0)]
     metrics = {"top1": 0.0, "num_examples": 1}
     result = Evaluation(Classification(class_names="ab"), examples, np.array([[0.0, 1.0]]), [], metrics)
-    page = Page(render([Run(trained)], [Findings.of(result, VideoClips(), "test")]))
+    page = Page(render([RUN], [Findings.of(result, VideoClips(), "test")]))
     assert "no image" in page.text
     assert "gone.mp4 from 1.5 s to 3 s" in " ".join(page.text.split())
 
 
-def test_the_worst_images_keep_their_true_and_predicted_masks(trained, tmp_path):
+def test_the_worst_images_keep_their_true_and_predicted_masks(tmp_path):
     """Image i has i wrong columns. The data numbers its classes differently from the model."""
     task = Segmentation(class_names=("void", "road", "sky"))
     examples = []
@@ -88,5 +92,5 @@ def test_the_worst_images_keep_their_true_and_predicted_masks(trained, tmp_path)
     assert findings.mask_legend["sky"] == "#" + bytes(sky).hex()
     low, high = findings.metrics["miou_interval"]
     assert 0 < low < findings.metrics["miou"] < high < 1
-    page = Page(render([Run(trained)], [findings]))
+    page = Page(render([RUN], [findings]))
     assert page.attributes("alt") == ["image", "true mask", "predicted mask"] * 12

@@ -51,7 +51,7 @@ def test_the_best_error_is_the_lowest():
 
 def test_folds_that_log_at_other_steps_get_a_mean_and_a_standard_deviation():
     folds = [summary(classifier_log([0.2, 0.6], every=10)), summary(classifier_log([0.4, 0.8], every=8))]
-    (mean,) = (line for line in charts([folds])[0].lines if line.is_validation and not line.is_faint)
+    (mean,) = (line for line in charts([folds])[0].lines if line.is_validation and line.is_mean)
     values = np.array([[0.2, 0.44], [0.5, 0.8]])  # Of each fold, at the steps 10 and 16.
     np.testing.assert_allclose(mean.points, np.stack([[10, 16], values.mean(0)], 1))
     np.testing.assert_allclose(mean.band[:2, 1], values.mean(0) - values.std(0, ddof=1))

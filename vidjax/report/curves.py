@@ -29,7 +29,8 @@ _CONTRASTIVE_NAMES = {
 class Line:
     """Attributes:
     points: [N, 2], each a step and a value.
-    is_faint: whether it is one of several runs whose mean is drawn too.
+    is_mean: whether it is the mean of several runs.
+    is_faint: whether it is one of those runs.
     band: the outline [2N, 2] of an interval around it.
     best: the point of the run's best validation.
     """
@@ -38,9 +39,16 @@ class Line:
     colour: str
     is_validation: bool
     points: np.ndarray
+    is_mean: bool = False
     is_faint: bool = False
     band: np.ndarray | None = None
     best: tuple[int, float] | None = None
+
+    @property
+    def band_title(self) -> str | None:
+        if self.band is None:
+            return None
+        return "mean ± standard deviation" if self.is_mean else "95% interval"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +127,8 @@ def _with_mean(lines: list[Line], metric: str) -> list[Line]:
         highest = 1 if is_fraction(metric) else math.inf
         band = _outline(steps, np.maximum(mean - deviation, lowest), np.minimum(mean + deviation, highest))
     name = f"mean of {len(lines)} runs"
-    mean_line = Line(name, lines[0].colour, lines[0].is_validation, np.stack([steps, mean], 1), band=band)
+    points = np.stack([steps, mean], 1)
+    mean_line = Line(name, lines[0].colour, lines[0].is_validation, points, is_mean=True, band=band)
     return [*(dataclasses.replace(line, is_faint=True) for line in lines), mean_line]
 
 
