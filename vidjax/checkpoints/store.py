@@ -250,5 +250,7 @@ def _first_line(cause: object) -> str:
     """TensorStore buries the system's own words in a long message."""
     if system_error := re.search(r"OS error \d+: ([^\]]+)", str(cause)):
         return system_error[1]
+    if error_code := re.search(r"os_error_code='(\d+)'", str(cause)):
+        return os.strerror(int(error_code[1]))
     line = str(cause).strip().partition("\n")[0]
     return line.partition(" [source locations")[0][:300]
