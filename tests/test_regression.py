@@ -122,7 +122,9 @@ def test_the_report_plots_each_column(run, tmp_path, command):
     page = Page((tmp_path / "report.html").read_text())
     assert f"mae {findings.metrics['mae']:.5g} on 5 examples" in " ".join(page.text.split())
     shown = page.text.partition("vidjax report\n")[2].rpartition("Config")[0]
-    assert "%" not in shown.replace("95% interval", "")
+    scores, _, rest = shown.partition("Other logged values")  # The wait for input is a percentage.
+    assert "%" not in scores.replace("95% interval", "")
+    assert "%" not in rest.split("Results", 1)[1]
     low, high = findings.metrics["mae_interval"]
     assert f"95% interval {low:.5g} to {high:.5g}" in shown
     assert sum(text.startswith("predicted against true") for text in page.attributes("aria-label")) == 3
