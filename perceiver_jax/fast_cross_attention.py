@@ -36,7 +36,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from perceiver_jax.cross_attention import CrossAttention
-from perceiver_jax.tokens import Tokens, align_with_axis
+from perceiver_jax.tokens import Array, Tokens, align_with_axis
 from vidjax.layers import matmul
 from vidjax.layers.kernels.grouping import ChunkPlan, chunk_plan
 from vidjax.layers.kernels.tensor_cores import CHANNEL_GROUP, matmul_to_float32
@@ -252,7 +252,7 @@ def _statistics(tokens: Tokens, epsilon: float) -> tuple[jax.Array, jax.Array]:
     return jnp.broadcast_to(mean, shape), jnp.broadcast_to(jax.lax.rsqrt(variance + epsilon), shape)
 
 
-def _split_into_chunks(array: jax.Array, num_chunks: int, *, axis: int, padding: float) -> jax.Array:
+def _split_into_chunks(array: Array, num_chunks: int, *, axis: int, padding: float) -> jax.Array:
     """Pads `axis` to a multiple of `num_chunks`, and stacks the chunks along a new leading axis."""
     pad_widths = [(0, 0)] * array.ndim
     pad_widths[axis] = (0, -array.shape[axis] % num_chunks)
