@@ -64,9 +64,10 @@ def test_the_notebook_runs_and_its_model_learns(tmp_path, monkeypatch):
 
     NotebookClient(notebook, timeout=600).execute()
 
-    shown = [output["data"] for cell in cells for output in cell.outputs if "data" in output]
-    curve, top1, scores, focus, shape = shown
-    assert "image/png" in curve
+    outputs = [output for cell in cells for output in cell.outputs]
+    displayed = [output.data for output in outputs if output.output_type == "display_data"]
+    assert any("image/png" in data for data in displayed)  # The loss curve, among the training's messages.
+    top1, scores, focus, shape = (output.data for output in outputs if output.output_type == "execute_result")
     assert float(top1["text/plain"]) >= 0.9
     assert next(iter(ast.literal_eval(scores["text/plain"]))) == "left"
     assert "image/png" in focus
