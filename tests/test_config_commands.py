@@ -3,7 +3,7 @@
 import pytest
 
 from tests.manual import TUTORIAL, blocks_to_run, commands_in, commands_of
-from vidjax.cli import make_parser
+from vidjax.cli import _COMMANDS, make_parser
 from vidjax.cli.options import read_data, split_overrides
 from vidjax.config import load_config, shipped_configs, split_name
 from vidjax.training.experiment import Experiment
@@ -34,3 +34,12 @@ def test_the_demos_commands_are_the_tutorials_which_are_run():
     generate, train = commands_of("vivit/demo")
     assert generate in commands_in("".join(blocks))
     assert train in commands_in("".join(blocks))
+
+
+@pytest.mark.parametrize("module", _COMMANDS, ids=lambda module: module.__name__)
+def test_the_examples_in_a_commands_help_parse(module):
+    examples = commands_in("\n".join(line for line in module.__doc__.splitlines() if line.startswith("    ")))
+    assert examples
+    for program, *words in examples:
+        assert program == "vidjax"
+        assert make_parser().parse_args(split_overrides(words)[0]).run is module.run
