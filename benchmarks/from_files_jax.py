@@ -56,7 +56,7 @@ def schedule_in_threads(loader: BatchLoader) -> Generator[LoadedBatch, None, Non
 
 def _once(function: Callable[..., Any]) -> Callable[..., Any]:
     """Gives the first call's result again, whatever the arguments."""
-    results = []
+    results: list[Any] = []
 
     def first_result(*arguments: Any) -> Any:
         if not results:
