@@ -43,7 +43,7 @@ class PyAVVideo:
         self._stream: Any = self._container.streams.video[0]
         self._stream.thread_count = 1
         self.num_frames = self._stream.frames
-        self.fps = float(self._stream.average_rate)
+        self.fps = float(self._stream.average_rate or 0)
 
     def read(self, indices: list[int]) -> torch.Tensor:
         ticks_per_frame = 1 / (self._stream.average_rate * self._stream.time_base)
