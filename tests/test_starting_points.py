@@ -179,6 +179,13 @@ def test_an_assignment_in_ones_own_config_is_a_choice_and_survives_copies(vivit,
             Experiment.from_config(each).starting_point(CLASSES)
 
 
+@pytest.mark.parametrize("fields", [{}, {"inputs.shrink": True}])
+def test_a_public_checkpoint_gets_frames_that_are_resized_once_unless_told(fields, tmp_path):
+    config = load_config("vivit/finetune", {"inputs.crop_size": 12, "inputs.num_frames": 2, **fields})
+    convert(config, str(TORCH / "transformers"), str(tmp_path / "model"))
+    assert read_model(as_path(tmp_path / "model"))[0].inputs.shrink == bool(fields)
+
+
 def test_converting_a_run_keeps_its_inputs_unless_they_are_set(vivit, tmp_path, caplog):
     description, before = read_model(as_path(vivit))
     convert(load_config("vivit/finetune"), str(vivit), str(tmp_path / "same"))

@@ -29,6 +29,9 @@ def convert(config: ConfigDict, source: str, output: str, classes_file: str | No
         experiment = dataclasses.replace(
             experiment, inputs=_inputs(source, stored.inputs_call, experiment.inputs)
         )
+    elif "shrink" in parameters(experiment.inputs.factory) and not experiment.inputs.is_chosen("shrink"):
+        # Another project's model was trained on frames that were resized once, and so gets those.
+        experiment = dataclasses.replace(experiment, inputs=experiment.inputs.with_arguments(shrink=False))
     init = (experiment.init or Call(start_from)).with_arguments(source=source)
     pretrained = experiment.convert(init, for_training=False)
     if pretrained.source.new:
