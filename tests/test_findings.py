@@ -13,7 +13,7 @@ from vidjax.errors import MediaError
 from vidjax.evaluation.findings import Findings
 from vidjax.evaluation.intervals import jackknife_interval
 from vidjax.evaluation.results import Evaluation, evaluate
-from vidjax.evaluation.thumbnails import thumbnail
+from vidjax.evaluation.thumbnails import Thumbnails, thumbnail
 from vidjax.report.page import render
 from vidjax.tasks import Classification, Segmentation
 
@@ -55,7 +55,7 @@ def test_a_mistake_whose_file_has_gone_is_still_listed(tmp_path):
     examples = [Example(str(tmp_path / "gone.mp4"), ("a",), start=1.5, end=3.0)]
     metrics = {"top1": 0.0, "num_examples": 1}
     result = Evaluation(Classification(class_names="ab"), examples, np.array([[0.0, 1.0]]), [], metrics)
-    page = Page(render([RUN], [Findings.of(result, VideoClips(), "test")]))
+    page = Page(render([RUN], [Findings.of(result, Thumbnails(VideoClips()), "test")]))
     assert "no image" in page.text
     assert "gone.mp4 from 1.5 s to 3 s" in " ".join(page.text.split())
 
@@ -81,7 +81,7 @@ def test_the_worst_images_keep_their_true_and_predicted_masks(tmp_path):
             yield index, MediaError("broken") if index == 9 else logits
 
     result = evaluate(scorer, {}, task, examples)
-    findings = Findings.of(result, ImagesWithMasks(), "test")
+    findings = Findings.of(result, Thumbnails(ImagesWithMasks()), "test")
     worst = [15, 14, 13, 12, 11, 10, 8, 7, 6, 5, 4, 3]
     for index, mistake in zip(worst, findings.mistakes, strict=True):
         assert mistake["path"] == examples[index].path

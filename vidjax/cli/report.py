@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from vidjax.evaluation.findings import Findings
+    from vidjax.evaluation.thumbnails import Thumbnails
     from vidjax.inference.model import load
     from vidjax.report.page import find_runs, render
     from vidjax.storage import as_path
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         if scored_on:
             model = load(each.path, trusted_modules=options.read_trust(arguments))
             result = model.evaluate(options.read_data(arguments), arguments.split)
-            findings.append(Findings.of(result, model.description.inputs, scored_on))
+            findings.append(Findings.of(result, Thumbnails(model.description.inputs), scored_on))
         else:
             findings.append(Findings.read(each.findings_file) if each.findings_file.exists() else None)
     page = render(runs, findings, scored_on=scored_on)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vidjax.data import Example, Inputs
+from vidjax.data import Example
 from vidjax.data.examples import describe_values
 from vidjax.data.masks import IGNORED, Masked, mask_colours
 from vidjax.errors import MediaError, UserError
 from vidjax.evaluation.intervals import jackknife_interval
 from vidjax.evaluation.results import Evaluation
-from vidjax.evaluation.thumbnails import mask_thumbnail, shrink_mask, thumbnail
+from vidjax.evaluation.thumbnails import Thumbnails, mask_thumbnail, shrink_mask
 from vidjax.evaluation.worst_masks import NUM_MISTAKES
 from vidjax.storage import Path, write_whole
 from vidjax.tasks import Segmentation
@@ -57,21 +57,21 @@ class Findings:
     thumbnail_type: str = "image/jpeg"
 
     @classmethod
-    def of(cls, result: Evaluation, inputs: Inputs, title: str) -> "Findings":
+    def of(cls, result: Evaluation, thumbnails: Thumbnails, title: str) -> "Findings":
         task = result.task
         confusion = []
         scatter = {}
         mask_legend: dict[str, str] = {}
         if isinstance(task, Segmentation):
-            mistakes, mask_legend = _mask_mistakes(result, task, inputs)
+            mistakes, mask_legend = _mask_mistakes(result, task, thumbnails)
         elif task.numeric_columns is None:
             verdicts = [_verdict(result, index) for index in range(len(result.examples))]
             confusion = _confusion(verdicts)
-            mistakes = [_describe(verdict, inputs) for verdict in _worst_mistakes(verdicts)]
+            mistakes = [_describe(verdict, thumbnails) for verdict in _worst_mistakes(verdicts)]
         else:
             targets = result.targets()
             scatter = _scatter(result, targets)
-            mistakes = _largest_errors(result, targets, inputs)
+            mistakes = _largest_errors(result, targets, thumbnails)
         return cls(
             title=title,
             main_metric=task.main_metric,
@@ -139,7 +139,7 @@ def _scatter(result: Evaluation, targets: np.ndarray) -> dict[str, list[list[flo
     return {name: pairs[:, column].tolist() for column, name in enumerate(result.task.output_names)}
 
 
-def _largest_errors(result: Evaluation, targets: np.ndarray, inputs: Inputs) -> list[dict[str, Any]]:
+def _largest_errors(result: Evaluation, targets: np.ndarray, thumbnails: Thumbnails) -> list[dict[str, Any]]:
     """Each column's error counts in its own standard deviations, so that no unit outweighs another."""
     std = targets.std(axis=0, dtype=np.float64)
     errors = np.mean(np.abs(result.outputs - targets) / np.where(std > 0, std, 1), axis=1)  # [N]
@@ -151,20 +151,22 @@ def _largest_errors(result: Evaluation, targets: np.ndarray, inputs: Inputs) -> 
             predicted = result.outputs[index].tolist()
             label = describe_values(zip(names, true, strict=True))
             prediction = describe_values(zip(names, predicted, strict=True))
-            mistake = _describe(_Verdict(result.examples[index], label, prediction, errors[index]), inputs)
+            mistake = _describe(
+                _Verdict(result.examples[index], label, prediction, errors[index]), thumbnails
+            )
             mistake["columns"] = list(zip(names, true, predicted, strict=True))
             mistakes.append(mistake)
     return mistakes
 
 
 def _mask_mistakes(
-    result: Evaluation, task: Segmentation, inputs: Inputs
+    result: Evaluation, task: Segmentation, thumbnails: Thumbnails
 ) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """The worst images with their masks, and the legend of those."""
     mistakes = []
     shown_values: set[int] = set()
     for index, predicted in result.worst_masks.items():
-        mistake = _describe(_verdict(result, index), inputs)
+        mistake = _describe(_verdict(result, index), thumbnails)
         masks = {"predicted_mask": predicted}
         with contextlib.suppress(MediaError):  # The file has gone since it was scored.
             masks["true_mask"] = _true_mask(result.examples[index], task)
@@ -188,12 +190,8 @@ def _true_mask(example: Example, task: Segmentation) -> np.ndarray:
     return model_values[shrink_mask(storage.mask(example.path))]
 
 
-def _describe(verdict: _Verdict, inputs: Inputs) -> dict[str, Any]:
+def _describe(verdict: _Verdict, thumbnails: Thumbnails) -> dict[str, Any]:
     example = verdict.example
-    try:
-        image = thumbnail(example, inputs)
-    except MediaError:  # The file has gone since it was scored.
-        image = None
     return {
         "path": example.path,
         "start": example.start,
@@ -201,5 +199,5 @@ def _describe(verdict: _Verdict, inputs: Inputs) -> dict[str, Any]:
         "label": verdict.label,
         "prediction": verdict.prediction,
         "score": float(verdict.score),
-        "thumbnail": image,
+        "thumbnail": thumbnails.of(example),
     }

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import io
 import math
 from typing import Any
@@ -14,12 +15,27 @@ from vidjax.data.examples import Example
 from vidjax.data.inputs.base import Inputs
 from vidjax.data.inputs.pixels import Pixels
 from vidjax.data.masks import mask_colours
+from vidjax.errors import MediaError
 
 _LOOP_SECONDS = 3.0
 _LOOP_FPS = 8
 _LOOP_SIDE = 160
 _STILL_SIDE = 256
 _QUALITY = 60
+_NUM_KEPT = 200
+
+
+class Thumbnails:
+    """Keeps the latest ones, since a run's validations tend to make the same mistakes."""
+
+    def __init__(self, inputs: Inputs):
+        self._draw = functools.lru_cache(_NUM_KEPT)(functools.partial(thumbnail, inputs=inputs))
+
+    def of(self, example: Example) -> str | None:
+        try:
+            return self._draw(example)
+        except MediaError:  # The file has gone since it was scored.
+            return None
 
 
 def thumbnail(example: Example, inputs: Inputs) -> str | None:

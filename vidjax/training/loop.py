@@ -22,6 +22,7 @@ from vidjax.errors import UserError
 from vidjax.evaluation.findings import Findings
 from vidjax.evaluation.results import evaluate
 from vidjax.evaluation.scoring import Scorer, validation_advice
+from vidjax.evaluation.thumbnails import Thumbnails
 from vidjax.hardware import peak_flops
 from vidjax.parallel import sharding
 from vidjax.parallel.hosts import is_lead_host
@@ -88,6 +89,7 @@ class _Loop:
             workers=self.workers,
             memory_advice=f"That was in validation. {validation_advice(job.mesh.size)}",
         )
+        self.thumbnails = Thumbnails(job.learner.inputs)
         self.saved_step, self.state = self._restore_or_initialise()
         validations = [row for row in job.run.metrics() if SCORE in row and row["step"] <= self.saved_step]
         self.store.scores = {row["step"]: row[SCORE] for row in validations}
@@ -259,7 +261,7 @@ class _Loop:
         self.monitor.write(step, {SCORE: score, **scalars})
         self.monitor.flush()
         if is_lead_host():
-            Findings.of(result, job.learner.inputs, f"Validation at step {step}").write(job.run.findings_file)
+            Findings.of(result, self.thumbnails, f"Validation at step {step}").write(job.run.findings_file)
         for message in result.skipped:
             logger.warning(f"Not scored: {message}")
         logger.info(
