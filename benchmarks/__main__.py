@@ -8,17 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import buckets, commands, gpu_steps, growth, models
-from benchmarks.harness import Job, cpu_name, print_table
-
-
-def _loading_jobs(options: argparse.Namespace) -> list[Job]:
-    def run() -> list[dict[str, Any]]:
-        from benchmarks import loading  # Here, since a GPU machine may lack PyAV.
-
-        return loading.measure(options)
-
-    return [("loading", run)]
+from benchmarks import buckets, commands, from_files, gpu_steps, growth, loading, models
+from benchmarks.harness import cpu_name, print_table
 
 
 def main() -> None:
@@ -57,7 +48,8 @@ def main() -> None:
             commands.jobs(options),
             growth.jobs(options),
             buckets.jobs(options),
-            _loading_jobs(options),
+            loading.jobs(options),
+            from_files.jobs(options),
         )
     )
     chosen = [name for name in every if re.search(options.only, name)]

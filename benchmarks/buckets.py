@@ -72,7 +72,8 @@ def _compare(name: str, flags: list[str], local: str, remote: str, rounds: int) 
 
 def _clips_per_second(flags: list[str], data: str) -> float:
     """After the first four steps, which prefetching during compilation would flatter."""
-    with tempfile.TemporaryDirectory() as workdir:
+    with tempfile.TemporaryDirectory() as workdir, tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = cache  # Or a round would read an earlier one's shrunken copy.
         watching = ("--config.eval_every=0", "--config.log_every=4")
         _vidjax("train", *flags, *watching, "--data", data, "--workdir", workdir)
         rows = Path(workdir, "metrics.jsonl").read_text().splitlines()[1:]

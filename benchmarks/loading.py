@@ -289,7 +289,3 @@ def jobs(options: argparse.Namespace) -> list[Job]:
             found += [job(f"epochs of {config}", footage, epochs, config=config) for config in CONFIGS]
         found.append(job("workers", small, workers))
     return found
-
-
-def measure(options: argparse.Namespace) -> list[Row]:
-    return [row for _, run in jobs(options) for row in run()]

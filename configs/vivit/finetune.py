@@ -3,8 +3,8 @@
     vidjax train --config vivit/finetune --data my_videos --workdir runs/a
 
 A clip is 16 frames over 1.9 seconds, at 96 pixels. There are no flips, since a class may depend on left and
-right. With a GPU, try `vivit/finetune:B,full_size`. The size follows `init.source`, which can be any ViT
-or ViViT.
+right. With a GPU, use `vivit/finetune:best`, which starts from V-JEPA 2. The size follows `init.source`,
+which can be any ViT or ViViT.
 """
 
 from ml_collections import ConfigDict
@@ -37,6 +37,14 @@ VARIANTS: Variants = {
     "attentive_probe": {"task": bind(AttentiveClassification), "frozen": ("backbone",)},
     "regression": {"task": bind(Regression)},
     "dinov2": {"init.source": "facebook/dinov2-small", "learning_rate": 5e-5, "inputs.crop_size": 98},
+    "best": {
+        "init.source": "facebook/vjepa2-vitl-fpc64-256",
+        "inputs.crop_size": 256,
+        "inputs.stride": 3,  # The checkpoint's own spacing would make a clip four seconds long.
+        "learning_rate": 1e-4,
+        "layer_decay": 0.9,
+        "remat": True,
+    },
     # See docs/recipes.md.
     "layer_decay": {"layer_decay": 0.75},
     "ema": {"ema_decay": 0.999},
