@@ -11,7 +11,9 @@ Array = jax.Array | np.ndarray
 
 
 class Tokens(struct.PyTreeNode):
-    """Tokens on a grid. The token at (i, j, ...) concatenates data[:, i, j, ...], axes[0][i], axes[1][j], ...
+    """Tokens on a grid.
+
+    The token at (i, j, ...) concatenates `data[:, i, j, ...]`, `axes[0][i]`, `axes[1][j]` and so on.
 
     Attributes:
         data: [B, *grid, channels], the channels that differ between examples.

@@ -84,7 +84,8 @@ def saving_since(workdir, moment):
 def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(trained, run_copy, videos):
     shutil.rmtree(run_copy / "checkpoints" / "12")
     arguments = ["train", *flags(), "--data", videos, "--workdir", run_copy]
-    job = jobs.start_on_a_full_disk(*arguments, largest_file=20_000)
+    # More workers would be processes, whose shared memory counts as a file too.
+    job = jobs.start_on_a_full_disk(*arguments, "--config.num_workers=2", largest_file=20_000)
     message = jobs.finish(job, status=1)[1]
     assert "A checkpoint could not be written" in message
     assert "File too large" in message
