@@ -67,18 +67,19 @@ class SpatialMorphFC(nnx.Module):
         means = []
         for name in self.branch_names:
             output, mean = self._mix_channels(tokens) if name == "channel" else self._mix_chunks(name, tokens)
-            outputs.append(output)
+            # As one sequence: the gate's gradient sums over it, and XLA transposes to sum over three axes.
+            outputs.append(einops.rearrange(output, "b t h w c -> b (t h w) c"))
             means.append(mean)
 
         if self.gate is not None:
             # A softmax over the k branches, for each clip and channel, from the mean of the branches' sum.
             scores = self.gate(jnp.stack(means).sum(axis=0))
-            scores = einops.rearrange(scores, "b (c k) -> k b 1 1 1 c", k=len(outputs))
+            scores = einops.rearrange(scores, "b (c k) -> k b 1 c", k=len(outputs))
             weights = jax.nn.softmax(scores, axis=0).astype(tokens.dtype)
             outputs = [output * weight for output, weight in zip(outputs, weights, strict=True)]
 
         combined = sum(outputs[1:], start=outputs[0])
-        return self.out(combined)
+        return self.out(combined).reshape(tokens.shape)
 
     def _mix_channels(self, tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The channel branch's output, and its mean [B, C] over each clip."""
