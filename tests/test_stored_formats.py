@@ -81,3 +81,13 @@ def test_version_2_opens_keeps_its_hold_out_and_resumes(tmp_path, command):
         "train", *expected["flags"], "--config.num_steps=6", "--data", stored / "prepared", "--workdir", run
     )
     assert_close(losses(run), expected["losses_when_resumed"], 2e-3)
+
+
+def test_data_prepared_for_a_config_opens_with_its_frames_in_order():
+    stored = STORED.with_name("version_3")
+    expected = json.loads((stored / "expected.json").read_text())
+    examples = open_dataset(stored / "prepared", "video").for_evaluation("all")
+    assert [list(example.labels) for example in examples] == expected["labels"]
+    clips = VideoClips(num_frames=4, stride=2, fps=12.5, crop_size=16, num_clips=2, num_crops=1)
+    corners = [clips.views(example)[:, :, :8, :8].mean(axis=(2, 3, 4)) for example in examples]
+    assert_close(corners, expected["brightness"], 0.5)
