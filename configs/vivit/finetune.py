@@ -25,6 +25,7 @@ _SIZES: Variants = {
     "L": {"init.source": IMAGENET_21K_VITS["L"], "learning_rate": 5e-5},
     "H": {"init.source": IMAGENET_21K_VITS["H"], "learning_rate": 5e-5, "inputs.crop_size": 112},
 }
+_PROBE: dict[str, object] = {"frozen": ("backbone",), "learning_rate": 3e-3}
 
 VARIANTS: Variants = {
     **FAST,
@@ -33,8 +34,8 @@ VARIANTS: Variants = {
     **_SIZES,
     "full_size": {"inputs.num_frames": 32, "inputs.stride": 2, "inputs.crop_size": 224},
     "multi_label": {"task": bind(MultiLabelClassification)},
-    "linear_probe": {"frozen": ("backbone",), "learning_rate": 3e-3},
-    "attentive_probe": {"task": bind(AttentiveClassification), "frozen": ("backbone",)},
+    "linear_probe": _PROBE,
+    "attentive_probe": {**_PROBE, "task": bind(AttentiveClassification)},
     "regression": {"task": bind(Regression)},
     "dinov2": {"init.source": "facebook/dinov2-small", "learning_rate": 5e-5, "inputs.crop_size": 98},
     "best": {
