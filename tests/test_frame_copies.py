@@ -324,6 +324,17 @@ def test_a_copied_video_is_not_fetched_again(files, tmp_path, bucket, s3_server,
     assert s3_server.traffic()[0] == 0
 
 
+@pytest.mark.parametrize("prepared_for", [None, CLIPS])
+def test_prepared_data_on_a_disk_is_copied_only_if_it_is_larger_than_needed(files, tmp_path, prepared_for):
+    output = as_path(tmp_path / "out")
+    prepare(open_dataset(tmp_path / "data", "video"), output, Settings(clips=prepared_for), Workers(1))
+    examples = open_dataset(output, "video").splits["all"][:1]
+    train = copied(examples)[0][0]
+    assert (train.copy is None) == (prepared_for is CLIPS)
+    for _ in ("writing", "reading"):
+        assert np.array_equal(samples(train), samples(examples[0]))
+
+
 class Upside(VideoClips):
     def sample(self, example, rng):
         return super().sample(example, rng)[:, ::-1]

@@ -36,7 +36,7 @@ def with_copies(
     budget = _budget()
     if not (budget and isinstance(inputs, VideoClips) and inputs.shrink):
         return train, validation
-    places = [place for example in dataset.for_evaluation(UNSPLIT) if (place := _place(example))]
+    places = [place for example in dataset.for_evaluation(UNSPLIT) if (place := _place(example, inputs))]
     statuses = statuses_of([file for file, _ in places])
     statuses = {file: status for file, status in statuses.items() if not status.is_folder}
     if not statuses:
@@ -63,7 +63,7 @@ def with_copies(
         )
 
     def with_copy(example: Example, num_reads: float, *, is_read_alike: bool) -> Example:
-        place = _place(example)
+        place = _place(example, inputs)
         if place is None or place[0] not in statuses:
             return example
         file, part = place
@@ -77,10 +77,12 @@ def with_copies(
     )
 
 
-def _place(example: Example) -> tuple[str, str] | None:
-    """Of a video file, or of a prepared video in a bucket. On a disk, that is quick enough as it is."""
+def _place(example: Example, inputs: VideoClips) -> tuple[str, str] | None:
+    """Of a video that gains from a copy. One that is prepared at its working size on a disk does not."""
     storage = example.storage
-    if storage == MEDIA_FILE or (storage.reduction is not None and example.is_remote):
+    kept = storage.reduction
+    is_slow = kept is not None and (example.is_remote or inputs.working_size(kept.size) != kept.size)
+    if storage == MEDIA_FILE or is_slow:
         return storage.place(example.path)
     return None
 
