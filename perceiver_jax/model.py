@@ -32,7 +32,7 @@ from vidjax.layers import (
     constrain_batch,
     is_capturing,
 )
-from vidjax.layers.kernels.grouping import prefers_unrolling
+from vidjax.layers.kernels.grouping import unrolls_layers
 from vidjax.model.calls import Call
 
 Sharing = Literal["all", "after_first", "none"]
@@ -212,7 +212,7 @@ class Perceiver(StochasticModule):
     def _unrolls_rounds(self) -> bool:
         """The towers' `scan_layers` decides this too. While it is unset, the platform does."""
         scan_layers = self.towers[0].scan_layers if self.towers else None
-        return prefers_unrolling() if scan_layers is None else not scan_layers
+        return unrolls_layers(scan_layers)
 
     def _tower_functions(self) -> list[Callable[..., jax.Array]]:
         """The towers. A shared one is unstacked here, or each round would copy its weights and gradients."""

@@ -12,7 +12,7 @@ from flax import nnx
 
 from vidjax.errors import UserError
 from vidjax.layers.batch_axis import constrain_batch
-from vidjax.layers.kernels.grouping import prefers_unrolling
+from vidjax.layers.kernels.grouping import unrolls_layers
 from vidjax.layers.noise import Noise, StochasticModule
 
 # What `nnx.capture` attaches to every module while it runs.
@@ -68,9 +68,9 @@ class BlockStack(StochasticModule):
 
     def __call__(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         """Calls `block(tokens, noise)` on each block in turn; the last also gets `last_block_options`."""
-        if self._should_scan():
-            return self._run_scanned(tokens, noise, **last_block_options)
-        return self._unroll()(tokens, noise, **last_block_options)
+        if is_capturing(self) or unrolls_layers(self.scan_layers):
+            return self._unroll()(tokens, noise, **last_block_options)
+        return self._run_scanned(tokens, noise, **last_block_options)
 
     def __len__(self) -> int:
         return self.depth
@@ -117,13 +117,6 @@ class BlockStack(StochasticModule):
         if not -self.depth <= operator.index(index) < self.depth:
             raise IndexError(f"A stack of {self.depth} blocks has no block {index}.")
         return index % self.depth
-
-    def _should_scan(self) -> bool:
-        if is_capturing(self):
-            return False
-        if self.scan_layers is not None:
-            return self.scan_layers
-        return not prefers_unrolling()
 
     def _run_scanned(self, tokens: jax.Array, noise: Noise, **last_block_options: Any) -> jax.Array:
         layers = (nnx.state(self.stacked), self._noise_per_block(noise))

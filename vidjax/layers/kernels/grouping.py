@@ -24,9 +24,12 @@ def chunk_plan(dtype: jax.typing.DTypeLike) -> ChunkPlan:
     return ChunkPlan(2**20, jnp.float32)  # The scores stay in a CPU's cache.
 
 
-def prefers_unrolling() -> bool:
-    """On a GPU, a loop over layers copies every saved activation into a stacked buffer and out again."""
-    return expected_platform() == "cuda"
+def unrolls_layers(scan_layers: bool | None) -> bool:
+    """As the setting says, or by platform if it is None.
+
+    On a GPU, a loop over layers copies every saved activation into a stacked buffer and out again.
+    """
+    return expected_platform() == "cuda" if scan_layers is None else not scan_layers
 
 
 def largest_divisor(number: int, *, at_most: int) -> int:
