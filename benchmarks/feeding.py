@@ -1,7 +1,6 @@
 """What a clip costs the training process itself, in CPU time, when worker processes decode."""
 
 import contextlib
-import itertools
 import time
 
 import jax
@@ -10,8 +9,9 @@ import numpy as np
 from benchmarks.footage import footage_files
 from benchmarks.harness import Row
 from vidjax.data import Example, VideoClips
-from vidjax.data.loading.pipeline import training_batches
+from vidjax.data.loading.batches import BatchLoader
 from vidjax.data.loading.stream import BrokenFiles, TrainingStream
+from vidjax.data.loading.transfer import DeviceBatches
 from vidjax.data.workers import Workers
 from vidjax.parallel import sharding
 
@@ -24,20 +24,18 @@ def measure(num_steps: int) -> list[Row]:
     examples = [Example(str(path)) for path in footage_files()]
     stream = TrainingStream(examples, VideoClips(), lambda _: np.zeros(400, np.float32), 0, 0)
     mesh = sharding.make_mesh(1)
-    with contextlib.closing(Workers(2, processes=True)) as workers:
-        batches = training_batches(
-            stream,
-            steps=range(_WARM_UP_STEPS + num_steps),
-            batch_size=_BATCH_SIZE,
-            rows=range(_BATCH_SIZE),
-            workers=workers,
-            broken=BrokenFiles(0),
-        )
+    workers = Workers(2, processes=True)
+    steps = range(_WARM_UP_STEPS + num_steps)
+    loader = BatchLoader(
+        stream, steps=steps, batch_size=_BATCH_SIZE, rows=range(_BATCH_SIZE), workers=workers
+    )
+    batches = DeviceBatches(loader, mesh, BrokenFiles(0))
+    with contextlib.closing(workers), contextlib.closing(batches):
 
         def seconds_for(count: int) -> float:
             began = time.process_time()
-            for batch in itertools.islice(batches, count):
-                jax.block_until_ready(sharding.to_global(batch, mesh))
+            for _ in range(count):
+                batches.take(is_device_idle=lambda: True)
             return time.process_time() - began
 
         seconds_for(_WARM_UP_STEPS)

@@ -22,8 +22,9 @@ import numpy as np
 
 from benchmarks.harness import Job, Row, Side, ratio, timed
 from vidjax.data import Data, Dataset, VideoClips
-from vidjax.data.loading.pipeline import training_batches
-from vidjax.data.loading.stream import BrokenFiles, TrainingStream
+from vidjax.data.loading.batches import BatchLoader
+from vidjax.data.loading.pipeline import schedule
+from vidjax.data.loading.stream import TrainingStream
 from vidjax.data.sources import open_dataset
 from vidjax.data.workers import Workers
 from vidjax.storage import as_path
@@ -204,8 +205,8 @@ def pipeline_rate(folder: str, count: int, processes: bool, steps: int = 12) -> 
         TrainingStream(examples, CLIPS, lambda _: np.zeros(1, np.float32), 0, 0),
         Workers(count, processes=processes),
     )
-    batches = training_batches(
-        stream, steps=range(2 + steps), batch_size=8, rows=range(8), workers=workers, broken=BrokenFiles(0)
+    batches = schedule(
+        BatchLoader(stream, steps=range(2 + steps), batch_size=8, rows=range(8), workers=workers)
     )
     next(batches), next(batches)
     return 8 * steps / timed(lambda: sum(1 for _ in batches))

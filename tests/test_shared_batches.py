@@ -14,12 +14,12 @@ import jax
 import numpy as np
 import pytest
 
+from tests.batches import training_batches
 from tests.processes import wait_until_ended
 from vidjax import UserError
 from vidjax.data import Example, MediaError
 from vidjax.data.inputs.base import Inputs
 from vidjax.data.loading.batches import BatchLoader
-from vidjax.data.loading.pipeline import training_batches
 from vidjax.data.loading.stream import BrokenFiles, TrainingStream
 from vidjax.data.loading.transfer import DeviceBatches
 from vidjax.data.loading.views import load_views

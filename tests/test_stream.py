@@ -4,9 +4,9 @@ import os
 import numpy as np
 import pytest
 
+from tests.batches import training_batches
 from vidjax import UserError
 from vidjax.data import Example, MediaError, VideoClips
-from vidjax.data.loading.pipeline import training_batches
 from vidjax.data.loading.stream import BrokenFiles, TrainingStream
 from vidjax.data.workers import Workers
 

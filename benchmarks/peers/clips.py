@@ -140,13 +140,13 @@ class Views(Dataset):
         path, label = self._examples[index]
         settings = self._settings
         side = settings["view_size"] or settings["crop_size"]
-        frames, clips = _read_clips(path, settings, _spread(settings["num_clips"]))
+        frames, clips = _read_clips(path, settings, spread(settings["num_clips"]))
         frames = functional.resize(frames, [round(side * settings["resize_ratio"])])
         top = (frames.shape[-2] - side) // 2
-        lefts = [round(place * (frames.shape[-1] - side)) for place in _spread(settings["num_crops"])]
+        lefts = [round(place * (frames.shape[-1] - side)) for place in spread(settings["num_crops"])]
         views = [frames[clip, :, top : top + side, left : left + side] for clip in clips for left in lefts]
         return torch.stack(views), label
 
 
-def _spread(count: int) -> list[float]:
+def spread(count: int) -> list[float]:
     return [0.5] if count == 1 else np.linspace(0, 1, count).tolist()

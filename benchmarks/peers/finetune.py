@@ -16,6 +16,8 @@ from torch import nn
 from torchcodec.decoders import VideoDecoder
 from torchvision.transforms.v2 import functional
 
+from benchmarks.peers.clips import spread
+
 Settings = dict[str, Any]  # A config's dotted fields.
 
 TUBELET_FRAMES = 2
@@ -72,16 +74,12 @@ def training_clip(path: Path, settings: Settings) -> torch.Tensor:
 def views(path: Path, settings: Settings) -> torch.Tensor:
     side = settings["inputs.crop_size"]
     crops = []
-    for where in _spread(settings["inputs.num_clips"]):
+    for where in spread(settings["inputs.num_clips"]):
         clip = functional.resize(read_clip(path, settings, where), [side])
-        for offset in _spread(settings["inputs.num_crops"]):
+        for offset in spread(settings["inputs.num_crops"]):
             top, left = (round(offset * (length - side)) for length in clip.shape[-2:])
             crops.append(clip[..., top : top + side, left : left + side])
     return torch.stack(crops)
-
-
-def _spread(count: int) -> list[float]:
-    return [0.5] if count == 1 else [index / (count - 1) for index in range(count)]
 
 
 def train(model: VideoViT, examples: list[tuple[Path, int]], settings: Settings) -> None:

@@ -1,6 +1,5 @@
 """Images of a model's input, made by the code that training and evaluation run."""
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -77,8 +76,8 @@ def _training_batch(
         stream.load((step - 1) * experiment.batch_size + row, Workers(1))
         for row in range(experiment.batch_size)
     ]
-    for failure in itertools.chain.from_iterable(sample.failures for sample in samples):
-        broken.add(*failure)
+    for sample in samples:
+        broken.add_all(sample.failures)
     batch = {
         "inputs": np.stack([sample.inputs for sample in samples]),
         "targets": np.stack([sample.target for sample in samples]),

@@ -148,7 +148,7 @@ class VideoClips(Pixels):
 
     def samples(self, example: Example, rngs: Sequence[np.random.Generator]) -> list[np.ndarray]:
         has_own_sample = type(self).sample is not VideoClips.sample
-        if has_own_sample or len(rngs) < 2:
+        if has_own_sample:
             return super().samples(example, rngs)
         return self._read_samples(example, rngs)
 

@@ -3,34 +3,14 @@
 It schedules and prefetches the numbers of tasks. The clips themselves stay where the workers wrote them.
 """
 
-import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 
 import numpy as np
 
-from vidjax.data.loading.batches import Batch, BatchLoader, LoadedBatch
-from vidjax.data.loading.stream import BrokenFiles, TrainingStream
+from vidjax.data.loading.batches import BatchLoader, LoadedBatch
 from vidjax.data.tensorflow_import import import_tensorflow
-from vidjax.data.workers import Workers
 
 PREFETCHED_BATCHES = 2
-
-
-def training_batches(
-    stream: TrainingStream,
-    *,
-    steps: range,
-    batch_size: int,
-    rows: Sequence[int],
-    workers: Workers,
-    broken: BrokenFiles,
-) -> Generator[Batch, None, None]:
-    """Yields this host's `rows`, which are in rising order, of each step's global batch."""
-    loader = BatchLoader(stream, steps=steps, batch_size=batch_size, rows=rows, workers=workers)
-    with contextlib.closing(schedule(loader)) as batches:
-        for batch, failures in batches:
-            broken.add_all(failures)
-            yield batch
 
 
 def schedule(loader: BatchLoader) -> Generator[LoadedBatch, None, None]:

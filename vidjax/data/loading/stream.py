@@ -130,7 +130,7 @@ class TrainingStream:
 def _write_samples(example: Example, inputs: Inputs, seeds: Sequence[list[int]], out: SharedRows) -> None:
     """In a worker: one sample for each seed."""
     rngs = [np.random.default_rng(seed) for seed in seeds]
-    samples = inputs.samples(example, rngs) if len(rngs) > 1 else [inputs.sample(example, rngs[0])]
+    samples = inputs.samples(example, rngs)
     if len(samples) != len(out):  # A row that is left out would keep an earlier batch's values.
         raise UserError(f"{type(inputs).__name__}.samples gave {len(samples)} samples for {len(out)} rngs.")
     try:
