@@ -1,9 +1,11 @@
 """Generated videos that cost about as much to decode as web video does."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
 import numpy as np
+from filelock import FileLock
 from PIL import Image
 
 NUM_FRAMES, FPS = 250, 25
@@ -51,12 +53,18 @@ def write_footage(path: Path, seed: int, height: int, width: int, gop: int) -> N
         container.mux(stream.encode())
 
 
-def footage_files(height: int = 256, width: int = 340, gop: int = 250) -> list[Path]:
-    """Four videos, which are written once and kept under build/."""
-    paths = [Path(f"build/footage/{width}x{height}-{gop}/{seed}.mp4").resolve() for seed in range(4)]
-    for seed, path in enumerate(paths):
-        if not path.exists():
-            write_footage(unfinished := path.parents[1] / "unfinished.mp4", seed, height, width, gop)
-            path.parent.mkdir(exist_ok=True)
-            unfinished.rename(path)
-    return paths
+def footage_files(height: int = 256, width: int = 340, gop: int = 250, count: int = 4) -> list[Path]:
+    """Videos that are written once and kept under build/."""
+
+    def video(seed: int) -> Path:
+        path = Path(f"build/footage/{width}x{height}-{gop}/{seed}.mp4").resolve()
+        unfinished = path.parents[1] / f"unfinished-{path.parent.name}-{seed}.mp4"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(unfinished.with_suffix(".lock")):  # Another benchmark may want it too.
+            if not path.exists():
+                write_footage(unfinished, seed, height, width, gop)
+                unfinished.rename(path)
+        return path
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(video, range(count)))

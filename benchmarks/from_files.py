@@ -17,11 +17,11 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Job, Row, Side
+from benchmarks.turns import compile_together, sharing_the_machine
 
 Settings = dict[str, Any]
 
@@ -29,6 +29,7 @@ _FOOTAGE = {"720p": (720, 1280), "256p": (256, 340)}
 _FRAMES_BETWEEN_KEYFRAMES = 250
 _CLIPS_PER_VIDEO = 15
 _NUM_GPU_VIDEOS = 96
+_NUM_DISTINCT_VIDEOS = 16  # Making one takes longer than training on it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +115,7 @@ def _training_process(options: argparse.Namespace) -> list[Row]:
 def _compare(options: argparse.Namespace, name: str) -> list[Row]:
     family = FAMILIES[name]
     with contextlib.ExitStack() as stack:
+        wait_for_turn = stack.enter_context(sharing_the_machine())
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         ours = stack.enter_context(Side(sys.executable, "benchmarks.from_files_jax"))
         peer = stack.enter_context(Side(options.peer_python, "benchmarks.from_files_torch"))
@@ -128,27 +130,29 @@ def _compare(options: argparse.Namespace, name: str) -> list[Row]:
         }
 
         fields = family.fields | (family.laptop_fields if is_small else {})
-        facts = {
-            "vidjax": ours.call(
-                "warm_up",
-                config=family.config,
-                evaluated_config=family.evaluated_config or family.config,
-                fields=fields | {"batch_size": batch_size, "num_steps": num_steps},
-                folder=_dataset(footage["256p"], scratch),
-            )
-        }
-        facts["PyTorch"] = peer.call(
+        recipe = ours.call(
+            "configure",
+            config=family.config,
+            evaluated_config=family.evaluated_config or family.config,
+            fields=fields | {"batch_size": batch_size, "num_steps": num_steps},
+        )
+        few_videos = footage["256p"][:_NUM_DISTINCT_VIDEOS]
+        warm_up_ours = functools.partial(ours.call, "warm_up", folder=_dataset(few_videos, scratch))
+        warm_up_peer = functools.partial(
+            peer.call,
             "warm_up",
             family=name,
             sizes=family.laptop_peer if is_small else family.peer,
-            recipe=facts["vidjax"]["recipe"],
+            recipe=recipe,
             compiled="compiled" in options.peer_modes,
-            folder=_dataset(footage["256p"], scratch),
+            folder=_dataset(few_videos, scratch),
         )
+        facts = compile_together({"vidjax": warm_up_ours, "PyTorch": warm_up_peer})
         # `benchmarks.models` checks that the peers compute our functions. This checks their sizes.
         counts = [side["num_parameters"] for side in facts.values()]
         assert math.isclose(*counts, rel_tol=0.005), f"The models have {counts} parameters."
 
+        wait_for_turn()
         rows = []
         for work in ("train", "evaluate"):
             for label, videos in footage.items():
@@ -182,33 +186,23 @@ def _row(work: str, files: str, ours: Settings, peer: Settings, facts: dict[str,
 
 
 def _videos(height: int, width: int, count: int) -> list[Path]:
-    """All different, since copies would count as one recording. They are kept under build/."""
+    """Both sides take a copy for a video of its own, and decode it again."""
     from benchmarks.footage import footage_files
 
-    first = footage_files(height, width, _FRAMES_BETWEEN_KEYFRAMES)
-    with ThreadPoolExecutor() as pool:
-        return [*first, *pool.map(functools.partial(_video, height, width), range(len(first), count))]
-
-
-def _video(height: int, width: int, seed: int) -> Path:
-    from benchmarks.footage import write_footage
-
-    path = Path(f"build/footage/more/{width}x{height}/{seed}.mp4").resolve()
-    if not path.exists():
-        unfinished = path.with_suffix(".unfinished.mp4")
-        write_footage(unfinished, seed, height, width, _FRAMES_BETWEEN_KEYFRAMES)
-        unfinished.rename(path)
-    return path
+    distinct = footage_files(height, width, _FRAMES_BETWEEN_KEYFRAMES, min(count, _NUM_DISTINCT_VIDEOS))
+    return [distinct[index % len(distinct)] for index in range(count)]
 
 
 def _dataset(videos: list[Path], scratch: Path) -> str:
     """New copies in two classes, so that nothing that a process remembers of a path serves another run."""
+    from benchmarks.footage import write_footage
+
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for index, video in enumerate(videos):
         class_folder = folder / "train" / "ab"[index % 2]
         class_folder.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(video, class_folder / video.name)
+        shutil.copyfile(video, class_folder / f"{index}.mp4")
     # Neither side loads it. Without a validation split, vidjax would hold out some of the others.
     (folder / "val/a").mkdir(parents=True)
-    shutil.copyfile(_video(32, 32, seed=len(videos)), folder / "val/a/unused.mp4")
+    write_footage(folder / "val/a/unused.mp4", _NUM_DISTINCT_VIDEOS, 32, 32, _FRAMES_BETWEEN_KEYFRAMES)
     return str(folder)

@@ -80,46 +80,47 @@ class JaxSide:
         mock.patch.object(costs, "training_flops", _once(costs.training_flops)).start()
         return jax.default_backend()
 
-    def warm_up(
-        self, config: str, evaluated_config: str, fields: dict[str, Any], folder: str
-    ) -> dict[str, Any]:
+    def configure(self, config: str, evaluated_config: str, fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns the recipe that the peer is to follow."""
         self.config_name = config
         self.fields = fields
-        self.config = _load(config, fields)
-        experiment = Experiment.from_config(self.config)
-        evaluated = Experiment.from_config(_load(evaluated_config, fields))
-        description, _ = evaluated.starting_point(("a", "b"))
+        self.experiment = experiment = Experiment.from_config(_load(config, fields))
+        self.evaluated = Experiment.from_config(_load(evaluated_config, fields))
+        return {
+            "train": _clip_settings(experiment),
+            "evaluate": _clip_settings(self.evaluated),
+            "batch_size": experiment.batch_size,
+            "num_steps": experiment.num_steps,
+            "repeats": experiment.repeats,
+            "clip_norm": experiment.clip_norm,
+        }
+
+    def warm_up(self, folder: str) -> dict[str, Any]:
+        description, _ = self.evaluated.starting_point(("a", "b"))
         self.model = Model("model", description, description.blueprint.complete({}), None, "auto")
         first_seconds = {
-            "train": self.train(folder)["seconds"],
+            "train": self.train(folder, num_steps=2)["seconds"],
             "evaluate": self.evaluate(folder)["seconds"],
         }
         scheduler = "tf.data" if HAS_TENSORFLOW else "a thread pool in place of tf.data"
         return {
-            "recipe": {
-                "train": _clip_settings(experiment),
-                "evaluate": _clip_settings(evaluated),
-                "batch_size": experiment.batch_size,
-                "num_steps": experiment.num_steps,
-                "repeats": experiment.repeats,
-                "clip_norm": experiment.clip_norm,
-            },
-            "num_parameters": experiment.starting_point(("a", "b"))[0].blueprint.num_parameters,
+            "num_parameters": self.experiment.starting_point(("a", "b"))[0].blueprint.num_parameters,
             "first_seconds": first_seconds,
             "used": f"{jax.numpy.dtype(compute_dtype('auto'))}, {scheduler}",
             "device": jax.devices()[0].device_kind,
             "versions": f"jax {jax.__version__}",
         }
 
-    def train(self, folder: str) -> dict[str, Any]:
+    def train(self, folder: str, num_steps: int | None = None) -> dict[str, Any]:
+        config = _load(self.config_name, self.fields | {"num_steps": num_steps or self.fields["num_steps"]})
         shutil.rmtree(self.cache, ignore_errors=True)
         log: dict[str, float] = {}
         with tempfile.TemporaryDirectory(dir=self.scratch) as workdir:
             began = time.perf_counter()
-            loop.train(self.config, folder, workdir, callbacks=[lambda _, metrics: log.update(metrics)])
+            loop.train(config, folder, workdir, callbacks=[lambda _, metrics: log.update(metrics)])
             ended = time.perf_counter()
         return {
-            "num_clips": self.config.num_steps * self.config.batch_size,
+            "num_clips": config.num_steps * config.batch_size,
             "seconds": ended - self.loading_began,
             "set_up_seconds": self.loading_began - began,
             "input_wait": log["input_wait"],

@@ -14,8 +14,8 @@ from torchvision.transforms import v2
 
 from benchmarks.harness import serve
 from benchmarks.peers import NUM_CLASSES, clips, cvrl, morphmlp, video_perceiver
+from benchmarks.peers.device import DEVICE, fastest_kernels
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 IS_GPU = DEVICE == "cuda"
 _GPU_BATCH_VIEWS = 16
 
@@ -65,7 +65,6 @@ class TorchSide:
     def warm_up(
         self, family: str, sizes: Settings, recipe: Settings, compiled: bool, folder: str
     ) -> Settings:
-        torch.backends.cudnn.benchmark = True
         self.family = family
         self.recipe = recipe
         self.trained = _model(family, sizes, recipe["train"], for_training=True).to(DEVICE)
@@ -157,4 +156,5 @@ def _finish(began: float, num_clips: int) -> Settings:
 
 
 if __name__ == "__main__":
-    serve(TorchSide())
+    with fastest_kernels():
+        serve(TorchSide())

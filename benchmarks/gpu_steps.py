@@ -26,7 +26,7 @@ STEPS = {
     "morphmlp/kinetics400": 16,
     "cvrl/pretrain_kinetics400": 16,
 }
-_NUM_EXAMPLES = 240_000  # Only the schedule's constants depend on it.
+NUM_EXAMPLES = 240_000  # Only the schedule's constants depend on it.
 # Without a device, XLA cannot tune its Triton matmuls, so they are left to cuBLAS.
 _COMPILER_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
@@ -53,7 +53,7 @@ def compile_step(config: str, batch_size: int, fields: Mapping[str, object]) -> 
 
     experiment = Experiment.from_config(load_config(config, {"precision": "bfloat16", **fields}))
     with absent_mesh(ACCELERATORS["h100"]) as mesh:
-        learner = experiment.learner(describe_without_data(experiment, None), _NUM_EXAMPLES)
+        learner = experiment.learner(describe_without_data(experiment, None), NUM_EXAMPLES)
         lowered = learner.jit_step(mesh).lower(learner.sharded_shapes(mesh), learner.batch_shapes(batch_size))
         compiled = lowered.compile(_COMPILER_OPTIONS)
     memory = compiled.memory_analysis()

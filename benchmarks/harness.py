@@ -34,6 +34,11 @@ def matmul_side(device: str, is_float32: bool) -> int:
     return 8192 if device != "cpu" else 4096 if is_float32 else 1536
 
 
+def matmul_repeats(device: str) -> int:
+    """A GPU needs a run of products, or the time would include a launch and a wait."""
+    return 1 if device == "cpu" else 10
+
+
 def serve(side: object) -> None:
     """Answers calls to the methods of `side`, one JSON line each."""
     answers = os.fdopen(os.dup(1), "w")

@@ -1,7 +1,6 @@
 """vidjax's side of `benchmarks.models`: the forward pass and train step that the commands run."""
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.harness import matmul_side, peak_host_bytes, serve, steady, timed
+from benchmarks.harness import matmul_repeats, matmul_side, peak_host_bytes, serve, steady, timed
 from benchmarks.peer_weights import read_peer
 from benchmarks.peers import NUM_CLASSES
 from cvrl_jax import ClipPairs, Contrastive, PairAugment
-from vidjax.data import Example, Images, VideoClips
+from vidjax.data import Images, VideoClips
 from vidjax.evaluation.forward import jit_forward
 from vidjax.model.calls import Call
 from vidjax.model.description import Description
@@ -52,7 +51,7 @@ class JaxSide:
             dtype=self.dtype,
         )
         learner.blueprint.check(weights, whole=True)
-        self.videos, self.rng = settings["videos"], np.random.default_rng(0)
+        self.rng = np.random.default_rng(0)
         results = []
         if work == "forward":
             forward = jit_forward(description, self.mesh, self.dtype)
@@ -90,9 +89,12 @@ class JaxSide:
             jnp.asarray(self.rng.standard_normal((side, side), "f"), self.dtype),
             jax.jit(jnp.matmul),
         )
-        return (
-            2 * side**3 / min(timed(lambda: multiply(matrix, matrix).block_until_ready()) for _ in range(2))
-        )
+        count = matmul_repeats(jax.default_backend())
+
+        def run() -> None:
+            jax.block_until_ready([multiply(matrix, matrix) for _ in range(count)])
+
+        return 2 * side**3 * count / min(timed(run) for _ in range(2))
 
     def _plain_loss(self, weights: Any, batch: Any) -> jax.Array:
         inputs = self.learner.inputs
@@ -100,12 +102,6 @@ class JaxSide:
         return self.learner.loss(weights, {}, clips, batch["targets"], jax.random.key(0))[0]
 
     def _step(self, train_step: Any) -> jax.Array:
-        if self.videos:
-            with ThreadPoolExecutor() as pool:
-                samples = pool.map(
-                    self.learner.inputs.sample, map(Example, self.videos), self.rng.spawn(len(self.videos))
-                )
-            self.batch["inputs"] = sharding.to_global(np.stack(list(samples)), self.mesh)
         self.state, metrics = train_step(self.state, self.batch)
         return metrics["loss"]
 

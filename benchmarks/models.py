@@ -6,7 +6,6 @@ Both sides get the same weights and clips, and must give the same logits or loss
 import argparse
 import contextlib
 import functools
-import importlib.util
 import statistics
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Job, Row, Side, interleave, ratio
+from benchmarks.turns import compile_together, sharing_the_machine
 
 _VARIANTS = ("spatio_temporal", "factorised_encoder", "factorised_self_attention", "factorised_dot_product")
 _VIVIT_B = {"width": 768, "depth": 12, "num_heads": 12, "mlp_width": 3072, "shape": (32, 224, 224, 3)}
@@ -106,8 +106,8 @@ def _measure(
     options: argparse.Namespace, settings: dict[str, Any], work: str, dtype: str, batch_size: int
 ) -> dict[str, Any]:
     rng, shape = np.random.default_rng(0), (batch_size, *(2,) * (work == "pretrain"), *settings["shape"])
-    settings = settings | {"videos": _videos(batch_size) if work == "pretrain" else []}
     with contextlib.ExitStack() as stack:
+        wait_for_turn = stack.enter_context(sharing_the_machine())
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         # Each clip has its own contrast, or batch norm would blow up the little that tells them apart.
         clips = rng.integers(256, size=shape) * rng.uniform(
@@ -124,14 +124,21 @@ def _measure(
         for mode in options.peer_modes:
             sides[mode].call("build", folder=folder, settings=settings)
         job = {"folder": folder, "work": work, "dtype": dtype}
-        facts = {"vidjax": sides["vidjax"].call("prepare", settings=settings, **job)}
+        preparations = {
+            "vidjax": functools.partial(sides["vidjax"].call, "prepare", settings=settings, **job)
+        }
+        for mode in options.peer_modes:
+            preparations[mode] = functools.partial(
+                sides[mode].call, "prepare", **job, compiled=mode == "compiled"
+            )
+        facts = compile_together(preparations)
         expected, on_cpu = facts["vidjax"].pop("result"), facts["vidjax"]["device"] == "cpu"
         for mode in options.peer_modes:
-            facts[mode] = sides[mode].call("prepare", **job, compiled=mode == "compiled")
             # A forward pass returns its logits, and a train step its loss.
             # Batch norm over a few projections magnifies rounding: the official vectors allow 2e-3 there too.
             tolerance = 0.1 if dtype != "float32" or not on_cpu else 2e-3 if work == "pretrain" else 2e-4
             np.testing.assert_allclose(expected, facts[mode].pop("result"), rtol=0, atol=tolerance)
+        wait_for_turn()
         rounds = interleave(sides, options.rounds, repeats=1 if on_cpu else 10)
         for name, side in sides.items():
             seconds = [each / batch_size for each in rounds[name]]
@@ -140,15 +147,5 @@ def _measure(
                 "batch_size": batch_size,
                 "peak_bytes": side.call("peak_bytes"),
             }
-            facts[name] |= {} if name == "compiled" else {"matmul_rate": side.call("matmul_rate")}
+            facts[name]["matmul_rate"] = side.call("matmul_rate")
     return facts
-
-
-def _videos(count: int) -> list[str]:
-    """None where PyAV is missing. The pretraining step then starts from decoded clips."""
-    if not importlib.util.find_spec("av"):
-        return []
-    from benchmarks.footage import footage_files
-
-    files = footage_files()
-    return [str(files[index % len(files)]) for index in range(count)]

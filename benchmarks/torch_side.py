@@ -1,7 +1,6 @@
 """The peer's side of `benchmarks.models`."""
 
 import importlib.metadata
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from benchmarks.harness import matmul_side, peak_host_bytes, serve, steady, timed
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+from benchmarks.harness import matmul_repeats, matmul_side, peak_host_bytes, serve, steady, timed
+from benchmarks.peers.device import DEVICE, fastest_kernels
 
 
 class TorchSide:
@@ -22,7 +20,7 @@ class TorchSide:
         torch.manual_seed(0)
         module, _, name = settings["peer"].partition(".")
         self.peer = importlib.import_module(f"benchmarks.peers.{module}")
-        self.settings, self.model = settings, getattr(self.peer, name)(settings)
+        self.model = getattr(self.peer, name)(settings)
         if (file := Path(folder, "model.safetensors")).exists():
             return
         if hasattr(self.model, "write"):
@@ -42,6 +40,7 @@ class TorchSide:
             part.compile(dynamic=False)
         results = []
         first_call = timed(lambda: results.append(self._run(self.clips).tolist()))
+        torch.cuda.empty_cache()  # The sides share a GPU.
         versions = ", ".join(
             f"{name} {importlib.metadata.version(name)}" for name in ("torch", "transformers", "timm")
         )
@@ -59,19 +58,18 @@ class TorchSide:
     def matmul_rate(self) -> float:
         side = matmul_side(DEVICE, self.dtype == torch.float32)
         matrix = torch.randn(side, side, dtype=self.dtype, device=DEVICE)
-        return 2 * side**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2))
+        count = matmul_repeats(DEVICE)
+
+        def run() -> None:
+            products = [matrix @ matrix for _ in range(count)]
+            products[-1][0, 0].item()
+
+        return 2 * side**3 * count / min(timed(run) for _ in range(2))
 
     def _batch(self) -> torch.Tensor:
         if self.work != "pretrain":
             return self.clips
-        if not self.settings["videos"]:
-            return torch.stack([self.peer.augment_pair(list(pair.movedim(-1, 2))) for pair in self.clips])
-
-        def load(path: str) -> torch.Tensor:
-            return self.peer.augment_pair(self.peer.decode_pair(path, *self.settings["shape"][:2]))
-
-        with ThreadPoolExecutor() as pool:
-            return torch.stack(list(pool.map(load, self.settings["videos"]))).to(DEVICE)
+        return torch.stack([self.peer.augment_pair(list(pair.movedim(-1, 2))) for pair in self.clips])
 
     def _outputs(self, clips: torch.Tensor) -> torch.Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
@@ -95,4 +93,5 @@ class TorchSide:
 
 
 if __name__ == "__main__":
-    serve(TorchSide())
+    with fastest_kernels():
+        serve(TorchSide())

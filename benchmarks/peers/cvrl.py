@@ -1,6 +1,5 @@
-"""R3D and CVRL's pretraining in plain PyTorch, with torchcodec and torchvision's v2 transforms."""
+"""R3D and CVRL's pretraining in plain PyTorch, with torchvision's v2 transforms."""
 
-import random
 from collections import OrderedDict
 from typing import Any
 
@@ -77,20 +76,6 @@ def info_nce(projections: torch.Tensor) -> torch.Tensor:
     )
     scores = (directions @ directions.T / 0.1).masked_fill(rows[:, None] == rows, -torch.inf)
     return 2 * nn.functional.cross_entropy(scores, rows.roll(len(rows) // 2))
-
-
-def decode_pair(path: str, num_frames: int, side: int) -> list[torch.Tensor]:
-    """Two cropped clips [T, 3, H, W], from one pass of the decoder."""
-    from torchcodec.decoders import VideoDecoder
-
-    decoder = VideoDecoder(path, num_ffmpeg_threads=1)
-    count = len(decoder) - 2 * (num_frames - 1)
-    gap = int(count * (1 - (1 - random.random()) ** 0.5))
-    start = random.randrange(count - gap)
-    frames = decoder.get_frames_at(
-        [first + 2 * step for first in (start, start + gap) for step in range(num_frames)]
-    ).data
-    return [v2.RandomResizedCrop(side, (0.3, 1), (0.5, 2))(clip) for clip in frames.chunk(2)]
 
 
 def augment_pair(clips: list[torch.Tensor]) -> torch.Tensor:
