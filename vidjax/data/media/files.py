@@ -132,7 +132,7 @@ class MediaFile:
             target = "fd:"
             options.update(protocol_whitelist="fd", fd=str(self.descriptor))
         try:
-            return av.open(target, "r", self._format, options=options, metadata_errors="replace")
+            return av.open(target, "r", self._format, options=options)
         except av.FFmpegError as error:
             raise Unreadable("not a video or audio file, or its header is missing or damaged") from error
 
