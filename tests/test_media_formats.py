@@ -7,6 +7,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from av.video.reformatter import ChromaLocation
 from PIL import Image, ImageOps
 
 from tests.media import cards
@@ -198,7 +199,7 @@ def with_cover_track(container_format, with_video):
         if with_video:
             tracks.append((container.add_stream("libx264", rate=25), range(10)))
         for stream, _ in tracks:
-            stream.height, stream.width = 96, 128
+            stream.cctx.height, stream.cctx.width = 96, 128
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
         silence.sample_rate, silence.pts = 8000, 0
         container.mux([*sound.encode(silence), *sound.encode(None)])
@@ -238,6 +239,17 @@ def test_rotation_mirror_pixel_aspect_and_box(degrees, mirrored, pixel_aspect):
         cut = video.read([0], box=(48, 16, 32, 80), size=(20, 50))[0]
     centres = cut[5::10, 5::10].astype(int)  # Of cells (3, 1) to (4, 5).
     assert abs(centres - upright[56:80:16, 24:96:16]).max() <= 8
+
+
+@pytest.mark.parametrize("location", [ChromaLocation.LEFT, ChromaLocation.TOPLEFT])
+def test_chroma_is_centred_wherever_the_file_places_it(location):
+    centred = cards.encode("mp4", "libx264", 1, chroma_sample_location=ChromaLocation.CENTER)
+    placed = cards.encode("mp4", "libx264", 1, chroma_sample_location=location)
+    with av.open(io.BytesIO(placed)) as container:
+        assert next(container.decode(video=0)).chroma_location == location
+    with Video(centred) as expected, Video(placed) as video:
+        for arguments in ({"precise": True}, {"size": (32, 32)}, {"box": (3, 4, 41, 60), "size": (160, 160)}):
+            assert np.array_equal(video.read(**arguments), expected.read(**arguments))
 
 
 def picture(image_format, mode="RGB", pixels=None, **options):

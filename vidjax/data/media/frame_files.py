@@ -15,7 +15,7 @@ from vidjax.data.media.frame_source import NumberedFrames
 from vidjax.storage import staged
 from vidjax.storage.budget import CacheGroup
 
-VERSION = 1  # Raise it when the layout changes, or the pixels that shrinking gives.
+VERSION = 2  # Raise it when the layout changes, or the pixels that shrinking gives.
 
 _TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 _ROW = np.dtype(

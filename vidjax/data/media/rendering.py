@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import av
 import av.filter
 import numpy as np
-from av.video.reformatter import ColorRange
+from av.video.reformatter import ChromaLocation, ColorRange
 
 from vidjax.data.media import limits, tone_mapping
 from vidjax.data.media.geometry import Box, Geometry, Size
@@ -70,6 +70,9 @@ class FrameFilter(abc.ABC):
         """The result keeps the frame's primaries and transfer function, but is not tagged with them."""
         if frame.colorspace not in _MATRICES:
             frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT_LUMINANCE else _UNSPECIFIED
+        # Chroma counts as centred, as `_chroma_position` takes it to be. Prepared datasets hold it so,
+        # whatever their decoder says, and copies of frames keep no such tag.
+        frame.chroma_location = ChromaLocation.UNSPECIFIED
         colour = (frame.colorspace, frame.color_range, is_hdr(frame))
         layout = (frame.width, frame.height, frame.format.name, *colour)
         if layout != self._layout:
