@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.media import cards
 from tests.test_media_formats import encoded, picture
@@ -37,6 +38,15 @@ def test_cut_between_two_packets(name):
     data = file_bytes(name)
     with pytest.raises(MediaError, match="cut short"):
         Video(data[: sum(cards.packet_spans(data)[40])])
+
+
+def test_animated_png_cut_anywhere():
+    pixels = np.zeros((8, 8, 3), np.uint8)
+    data = picture("PNG", pixels=pixels, save_all=True, append_images=[Image.fromarray(pixels + 60)])
+    assert read_video(data)[:, 0, 0, 0].tolist() == [0, 60]
+    for size in range(len(data)):
+        with pytest.raises(MediaError):
+            read_video(data[:size])
 
 
 @pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP", "BMP"])

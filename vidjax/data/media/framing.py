@@ -20,6 +20,7 @@ _CLUSTER_ELEMENTS = frozenset(
 )
 _ASF_FILE_PROPERTIES = uuid.UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
 _MAX_OGG_PAGE = 65307
+_PNG_SIGNATURE_SIZE = 8
 
 
 def check_framing(file: MediaFile, format_name: str) -> None:
@@ -128,6 +129,16 @@ def _check_gif(file: MediaFile) -> None:
         raise Unreadable(f"damaged at byte {position:,}")
 
 
+def _check_apng(file: MediaFile) -> None:
+    position = _PNG_SIGNATURE_SIZE
+    kind = b""
+    while kind != b"IEND":
+        header = file.read_at(position, 8)
+        kind = header[4:]
+        position += 12 + int.from_bytes(header[:4])  # Size, kind and checksum, around the data.
+        _require_length(file, position)
+
+
 _CHECKS: dict[str, Callable[[MediaFile], None]] = {
     "mov": _check_mp4,
     "matroska": _check_matroska,
@@ -137,4 +148,5 @@ _CHECKS: dict[str, Callable[[MediaFile], None]] = {
     "flv": _check_flv,
     "ogg": _check_ogg,
     "gif": _check_gif,
+    "apng": _check_apng,
 }
