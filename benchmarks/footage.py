@@ -37,7 +37,7 @@ def write_footage(path: Path, seed: int, height: int, width: int, gop: int) -> N
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=FPS, height=height, width=width)
-        stream.codec_context.gop_size = gop
+        stream.cctx.gop_size = gop
         for time in range(NUM_FRAMES):
             (x, y, zoom), *things = 0.5 + 0.5 * np.sin(speeds * time + phases)
             left, top, scale = x * width / 4, y * height / 4, 1 + zoom / 5

@@ -11,6 +11,7 @@ from PIL import Image, PngImagePlugin
 
 from tests.recordings import remux
 from vidjax.data import Example, from_arrays
+from vidjax.data.media import read_audio, read_video
 from vidjax.data.media.files import MediaFile
 from vidjax.data.recordings import identities_of, is_known, survey
 from vidjax.data.synthetic import drifting_shape, write_video
@@ -43,6 +44,20 @@ def test_remuxing_and_retagging_keep_it(name, suffixes, tmp_path):
     assert [identity(copy) for copy in copies] == [identity(MEDIA / name)] * len(copies)
 
 
+@pytest.mark.parametrize("suffix", ["mp4", "mov"])
+def test_tags_that_are_not_utf8_change_nothing(suffix, tmp_path):
+    plain = remux(MEDIA / "with_audio.mp4", tmp_path / f"cafe.{suffix}")
+    data = plain.read_bytes()
+    for tag in (b"cafe.", b"SoundHandler"):  # Of the file, and of a stream.
+        assert tag in data
+        data = data.replace(tag, "é".encode("latin-1") + tag[1:])
+    tagged = tmp_path / "tagged"
+    tagged.write_bytes(data)
+    assert identity(tagged) == identity(plain)
+    assert np.array_equal(read_video(tagged), read_video(plain))
+    assert np.array_equal(read_audio(tagged, sample_rate=8000), read_audio(plain, sample_rate=8000))
+
+
 def write_with_audio(path, frames, samples, codec="aac"):
     with av.open(str(path), "w") as container:
         audio = container.add_stream(codec, rate=16000, layout="mono")
@@ -50,7 +65,7 @@ def write_with_audio(path, frames, samples, codec="aac"):
             video = container.add_stream(
                 "libx264", rate=25, width=64, height=64, options={"x264-params": "cpu-independent=1"}
             )
-            video.thread_count, video.codec_context.gop_size = 1, 10
+            video.cctx.thread_count, video.cctx.gop_size = 1, 10
             for frame in frames:
                 container.mux(video.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(video.encode())

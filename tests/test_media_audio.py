@@ -23,7 +23,9 @@ def encode(container_format, codec, *, rate=48_000, seconds=4, sound_start=0, vi
     with av.open(buffer, "w", container_format) as container:
         sound = container.add_stream(codec, rate=rate, layout="stereo")
         if codec == "aac":  # At the default rate the encoder distorts the tone.
-            sound.bit_rate = 6 * rate
+            sound.cctx.bit_rate = 6 * rate
+        if codec == "libmp3lame":  # At the default rate the encoder's last frames overflow FFmpeg's buffer.
+            sound.cctx.bit_rate = 96_000
         packets = []
         if video_start is not None:
             video = container.add_stream("libx264", rate=25, width=128, height=96)
@@ -64,8 +66,8 @@ def assert_is_signal(samples, start, max_shift=0.0):
 def test_audio_file(container, codec, rate):
     data = encode(container, codec, rate=rate)
     whole = read_audio(data, sample_rate=16_000)
-    assert whole.dtype == np.float32 and 64_000 <= len(whole) <= 64_000 + 1024  # AAC pads its last frame.
-    assert_is_signal(whole[:64_000], 0)
+    assert whole.dtype == np.float32 and len(whole) == 64_000
+    assert_is_signal(whole, 0)
     span = read_audio(data, sample_rate=16_000, start=2.7131875, duration=0.5)
     np.testing.assert_allclose(span, whole[43_411:51_411], atol=1e-3)
 

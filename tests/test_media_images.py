@@ -202,8 +202,8 @@ def hdr_video(colours, transfer, container_format, codec):
     with av.open(buffer, "w", container_format) as container:
         options = {"qp": "0"} if codec == "libx264" else {}
         stream = container.add_stream(codec, 25, options, width=frame.width, height=16, pix_fmt="yuv420p10le")
-        stream.codec_context.colorspace = stream.codec_context.color_primaries = 9
-        stream.codec_context.color_trc = transfer
+        stream.cctx.colorspace = stream.cctx.color_primaries = 9
+        stream.cctx.color_trc = transfer
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return buffer.getvalue()
 

@@ -39,12 +39,19 @@ def encode(kind, samples, rate, layout="mono", **muxer):
     buffer = io.BytesIO()
     with av.open(buffer, "w", kind, options=muxer) as container:
         stream = container.add_stream(CODECS[kind], rate, {"aac_pns": "0"} if CODECS[kind] == "aac" else {})
-        stream.layout = layout
+        stream.cctx.layout = layout
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         frame.sample_rate = rate
         frame.pts = 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
-    return buffer.getvalue()
+    return with_lame_delay(buffer.getvalue()) if kind == "mp3" else buffer.getvalue()
+
+
+def with_lame_delay(data):
+    """States the encoder's delay of 576 samples. Below 32 kHz, FFmpeg writes 47 in its place."""
+    position = data.index(b"Info") + 141  # 12 bits of delay, then 12 of padding.
+    padding = int.from_bytes(data[position : position + 3]) & 0xFFF
+    return data[:position] + (576 << 12 | padding).to_bytes(3) + data[position + 3 :]
 
 
 def pitch_of(samples):

@@ -114,7 +114,7 @@ def test_unused_columns_are_named_once(read, caplog):
 def write_uneven_video(path, milliseconds):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("ffv1", width=16, height=16, pix_fmt="yuv420p")
-        stream.codec_context.time_base = Fraction(1, 1000)
+        stream.cctx.time_base = Fraction(1, 1000)
         for time in milliseconds:
             frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
             frame.pts = time

@@ -41,7 +41,7 @@ class PyAVVideo:
     def __init__(self, path: Path):
         self._container: Any = av.open(str(path))
         self._stream: Any = self._container.streams.video[0]
-        self._stream.thread_count = 1
+        self._stream.cctx.thread_count = 1
         self.num_frames = self._stream.frames
         self.fps = float(self._stream.average_rate or 0)
 

@@ -71,10 +71,10 @@ def encode(container_format, codec, frames=30, *, pix_fmt="yuv420p", options=Non
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=container_format, options=muxer) as container:
         stream = container.add_stream(codec, rate=25, options=options)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        stream.cctx.height, stream.cctx.width = pictures[0].shape[:2]
+        stream.cctx.pix_fmt, stream.cctx.thread_count = pix_fmt, 1
         for name, value in more.items():
-            setattr(stream.codec_context, name, value)
+            setattr(stream.cctx, name, value)
         if prepare:
             prepare(stream)
         for time, picture in zip(times, pictures, strict=True):

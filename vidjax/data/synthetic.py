@@ -20,8 +20,8 @@ def write_video(path: Path, frames: np.ndarray, fps: int = 25) -> None:
         # With AVX-512, x264's output otherwise differs from one run to the next.
         options = {"crf": "18", "preset": "veryfast", "x264-params": "cpu-independent=1"}
         stream = container.add_stream("libx264", rate=fps, options=options)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.thread_count = 1  # The same bytes on every machine.
+        stream.cctx.height, stream.cctx.width = frames.shape[1:3]
+        stream.cctx.thread_count = 1  # The same bytes on every machine.
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

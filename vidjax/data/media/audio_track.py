@@ -165,12 +165,12 @@ def _pieces_by_byte(file: MediaFile, track: Track, begin: int) -> Iterator[_Piec
 def _choose_stream(container: InputContainer) -> AudioStream:
     if not container.streams.audio:
         raise Unreadable("no audio track")
-    streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
+    streams = [stream for stream in container.streams.audio if stream.cctx is not None]
     if not streams:
         raise Unreadable("no decoder for its audio codec")
     stream = max(streams, key=lambda stream: bool(stream.disposition & Disposition.default))
-    stream.codec_context.thread_count = 1
-    stream.codec_context.options = {"err_detect": "crccheck"}
+    stream.cctx.thread_count = 1
+    stream.cctx.options = {"err_detect": "crccheck"}
     return stream
 
 

@@ -1,10 +1,10 @@
 """How a stored frame is stretched, turned and mirrored for display."""
 
 import dataclasses
-from fractions import Fraction
 
 import av
 import numpy as np
+from av.rational import AVRational
 
 from vidjax.data.media import limits
 from vidjax.data.sampling import Box, Size
@@ -20,7 +20,7 @@ class Geometry:
     flip_columns: bool
 
     @classmethod
-    def of(cls, frame: av.VideoFrame, pixel_aspect: Fraction | None) -> "Geometry":
+    def of(cls, frame: av.VideoFrame, pixel_aspect: AVRational | None) -> "Geometry":
         a, b, c, d = 1, 0, 0, 1  # The stored (x, y) is shown at (ax + cy, bx + dy).
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()

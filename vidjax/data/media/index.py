@@ -63,9 +63,9 @@ def _build_index(file: MediaFile) -> FrameIndex:
             stream_index = stream.index
             container = stack.enter_context(file.open_container(**options))
             stream = stream_at(container, stream_index)
-        if stream.codec_context is None:
+        if stream.cctx is None:
             raise Unreadable("no decoder for its video codec")
-        limits.check_frame_size(stream.codec_context.height, stream.codec_context.width)
+        limits.check_frame_size(stream.cctx.height, stream.cctx.width)
         return _Indexer(file, container, stream, options).index()
 
 
@@ -85,7 +85,7 @@ class _Indexer:
         self._stream = stream
         self._options = options
         self._format = format_name(container)
-        self._settings = decoders.DecoderSettings.of(stream.codec_context)
+        self._settings = decoders.DecoderSettings.of(stream.cctx)
         self._scan: PacketScan = scan_packets(container, stream)
         # A recording may begin between keyframes. Nothing before the first one can be shown.
         self._first = int(self._scan.is_keyframe.argmax())
@@ -102,7 +102,7 @@ class _Indexer:
         ranks[: self._first_after_keyframe(order)] = -1
         ranks[order] = np.arange(len(order))
         is_start = scan.is_keyframe & (ranks >= 0) & (ranks != NO_FRAME)
-        if self._stream.codec_context.pix_fmt == "pal8" or self._settings.codec in ("gif", "apng"):
+        if self._stream.cctx.pix_fmt == "pal8" or self._settings.codec in ("gif", "apng"):
             is_start[:] = False  # Palettes and canvases carry over from earlier packets.
         is_start[self._first] = True
 
@@ -127,7 +127,7 @@ class _Indexer:
         """Packet numbers in display order, by their times. None if those cannot be relied on."""
         scan = self._scan
         first = self._first
-        codec = self._stream.codec_context.codec
+        codec = self._stream.cctx.codec
         if scan.may_hide_frames or not (codec.intra_only or codec.canonical_name in _ONE_FRAME_A_PACKET):
             return None
         has_display_times = self._format in _STORES_DISPLAY_TIMES
@@ -179,7 +179,7 @@ class _Indexer:
     def _decode(self, stop: int) -> _Decoded:
         """Decodes from the first keyframe up to packet `stop`."""
         # Only the stream's own decoder passes the container's display matrix on to its frames.
-        decoder = self._stream.codec_context
+        decoder = self._stream.cctx
         decoded = _Decoded()
         if decoder.is_open:
             decoder.flush_buffers()
@@ -207,7 +207,7 @@ class _Indexer:
         (decoded.failed if frame.is_corrupt else decoded.shown).append(frame.pts)
         if decoded.geometry is None:
             # The container's pixel aspect overrides the codec's.
-            aspect = self._stream.sample_aspect_ratio or self._stream.codec_context.sample_aspect_ratio
+            aspect = self._stream.sample_aspect_ratio or self._stream.cctx.sample_aspect_ratio
             is_image = is_image_format(self._format)  # Viewers ignore an image's print resolution.
             decoded.geometry = Geometry.of(frame, None if is_image else aspect)
             decoded.is_interlaced = frame.interlaced_frame

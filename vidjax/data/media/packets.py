@@ -104,17 +104,17 @@ def is_plain_choice(container: InputContainer) -> bool:
 
 
 def _may_be_cover_art(container: InputContainer, stream: VideoStream) -> bool:
-    context = stream.codec_context
+    context = stream.cctx
     return bool(container.streams.audio) and context is not None and context.name in _IMAGE_CODECS
 
 
 def scan_packets(container: InputContainer, stream: VideoStream) -> PacketScan:
     """Reads a stream from its start to its end."""
-    codec = stream.codec_context.codec.canonical_name
+    codec = stream.cctx.codec.canonical_name
     kind = format_name(container)
     is_irregular = _IRREGULAR_PACKET.get(codec)
     num_listed = len(stream.index_entries) if kind in ("mov", "avi") else 0
-    extradata = {0: stream.codec_context.extradata}
+    extradata = {0: stream.cctx.extradata}
     values = array.array("q")
     corrupt = []
     may_hide_frames = False

@@ -112,7 +112,7 @@ def _sampled(packets: _Packets) -> list[int]:
 
 
 def _codec(stream: Any) -> str:
-    return stream.codec_context.codec.canonical_name if stream.codec_context else ""
+    return stream.cctx.codec.canonical_name if stream.cctx else ""
 
 
 def _checksum(stream: Any, data: bytes) -> int:
@@ -131,7 +131,7 @@ def _checksum(stream: Any, data: bytes) -> int:
 
 def _nal_units(stream: Any, data: bytes) -> Iterator[bytes]:
     """They follow their lengths in MP4 and Matroska, and start codes elsewhere."""
-    has_lengths = (stream.codec_context.extradata or b"")[:1] == b"\1"
+    has_lengths = (stream.cctx.extradata or b"")[:1] == b"\1"
     if not has_lengths:
         yield from filter(None, (unit.rstrip(b"\0") for unit in data.split(_START_CODE)))
         return

@@ -13,8 +13,7 @@ import io
 import itertools
 import zlib
 from collections.abc import Callable, Iterator
-from fractions import Fraction
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Final, NamedTuple
 
 import av
 import numpy as np
@@ -37,7 +36,7 @@ from vidjax.storage import (
 
 GROUP = 16
 _GROUP_FOR_CLIPS = 8  # A clip decodes half a group that it does not show.
-CODEC = "h264"
+CODEC: Final = "h264"
 _ROW = np.dtype([("timestamp", "<f8"), ("offset", "<u8"), ("length", "<u4"), ("checksum", "<u4")])
 _AUDIO_RATE = 48_000
 _AUDIO_BIT_RATE = 64_000
@@ -142,7 +141,7 @@ class _PackedVideo(FrameSource):
 
     def decode(self, indices: np.ndarray) -> NumberedFrames:
         wanted = set(indices.tolist())
-        decoder: Any = av.CodecContext.create(CODEC, "r")
+        decoder = av.CodecContext.create(CODEC, "r")
         decoder.thread_count = 1
         for start, stop in self._runs(indices):
             for index, packet in self._packets(start, stop):
@@ -258,12 +257,12 @@ def _batches(phases: np.ndarray, size: Size) -> list[np.ndarray]:
 
 
 def _encode(images: Iterator[np.ndarray], size: Size, quality: int, group: int) -> Iterator[bytes]:
-    encoder: Any = av.CodecContext.create("libx264", "w")
+    encoder = av.CodecContext.create("libx264", "w")
     encoder.height, encoder.width = size
     encoder.pix_fmt = "yuv420p"
     encoder.thread_count = 1
-    encoder.time_base = Fraction(1, 25)  # Only for rate control: the table has the times.
-    encoder.framerate = Fraction(25)
+    encoder.time_base = av.AVRational(1, 25)  # Only for rate control: the table has the times.
+    encoder.framerate = 25
     encoder.options = {
         "crf": str(quality),
         "preset": "veryfast",
