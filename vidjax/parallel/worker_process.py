@@ -188,6 +188,6 @@ def _receive(connection: socket.socket) -> _Message:
             rest = rest[count:]
         return data
 
-    (num_parts,) = np.frombuffer(read(8), np.int64)
-    sizes = np.frombuffer(read(8 * num_parts), np.int64)
+    (num_parts,) = np.frombuffer(read(8), np.int64).tolist()
+    sizes = np.frombuffer(read(8 * num_parts), np.int64).tolist()
     return [read(size) for size in sizes]
