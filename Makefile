@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 # Most of a test's time is compilation, which uses one core. A file's tests share fixtures and run in order.
@@ -16,8 +16,11 @@ install: $(INSTALLED)
 install-peers: $(PEERS)
 install-compiler: .venv-compile/installed
 
-$(INSTALLED): pyproject.toml setup.py
-	$(PYTHON) -m venv .venv
+# An environment cannot change its Python, so a new version starts an empty one.
+%/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear $*
+
+$(INSTALLED): .venv/pyvenv.cfg pyproject.toml setup.py
 	$(BIN)/$(PIP_INSTALL) --editable '.[dev]'
 	touch $@
 
@@ -43,8 +46,7 @@ test-slow: $(INSTALLED) $(PEERS)
 	$(BIN)/pytest $(PARALLEL) -m '(slow or download) and not compiler'
 
 # The CUDA compiler gets its own environment: beside it, JAX warns on every machine that has no GPU.
-.venv-compile/installed: pyproject.toml setup.py
-	$(PYTHON) -m venv .venv-compile
+.venv-compile/installed: .venv-compile/pyvenv.cfg pyproject.toml setup.py
 	.venv-compile/bin/$(PIP_INSTALL) --editable '.[compile]' pytest pytest-xdist
 	touch $@
 
@@ -69,9 +71,8 @@ docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict --site-dir build/site
 
 # The peers get their own environment: they are never dependencies.
-$(PEERS): benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/$(PIP_INSTALL) --requirement $<
+$(PEERS): .venv-peers/pyvenv.cfg benchmarks/peers.txt
+	.venv-peers/bin/$(PIP_INSTALL) --requirement benchmarks/peers.txt
 	touch $@
 
 # For example: make bench BENCH='--quick --only morphmlp'

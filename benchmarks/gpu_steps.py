@@ -27,8 +27,6 @@ STEPS = {
     "cvrl/pretrain_kinetics400": 16,
 }
 NUM_EXAMPLES = 240_000  # Only the schedule's constants depend on it.
-# Without a device, XLA cannot tune its Triton matmuls, so they are left to cuBLAS.
-_COMPILER_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def jobs(options: argparse.Namespace) -> Iterator[Job]:
@@ -49,13 +47,14 @@ def compile_step(config: str, batch_size: int, fields: Mapping[str, object]) -> 
     from vidjax.training.costs import training_flops
     from vidjax.training.experiment import Experiment
     from vidjax.training.planning import describe_without_data
-    from vidjax.workflows.absent_devices import absent_mesh
+    from vidjax.workflows.absent_devices import GPU_COMPILER_OPTIONS, absent_mesh
 
     experiment = Experiment.from_config(load_config(config, {"precision": "bfloat16", **fields}))
     with absent_mesh(ACCELERATORS["h100"]) as mesh:
         learner = experiment.learner(describe_without_data(experiment, None), NUM_EXAMPLES)
         lowered = learner.jit_step(mesh).lower(learner.sharded_shapes(mesh), learner.batch_shapes(batch_size))
-        compiled = lowered.compile(_COMPILER_OPTIONS)
+        # Without a device, XLA cannot tune its Triton matmuls, so they are left to cuBLAS.
+        compiled = lowered.compile(GPU_COMPILER_OPTIONS | {"xla_gpu_enable_triton_gemm": False})
     memory = compiled.memory_analysis()
     held_bytes = memory.temp_size_in_bytes + memory.argument_size_in_bytes
     return compiled.as_text(), batch_size * training_flops(learner), held_bytes

@@ -52,4 +52,4 @@ def test_all_video_parts_train_on_an_h100_with_fused_attention():
         lowered = jax.jit(jax.value_and_grad(loss)).lower(blueprint.shapes, clips)
         program = compile_without_device(lowered, ACCELERATORS["h100"])[0].as_text()
     # One in the encoder's block, and one in the pooler's.
-    assert program.count('custom_call_target="__cudnn$fmhaSoftmaxBackward"') == 2
+    assert program.count('custom_call_target="__cudnn$fmhaSoftmaxBackward') == 2

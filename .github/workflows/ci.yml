@@ -27,15 +27,11 @@ jobs:
       matrix:
         targets: [lint docs check-quick, test, test-slow, test-compile, test-installs]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
           fetch-depth: 0 # test-installs clones the checkout.
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
-          # The last is `python3`. The others are for test-installs.
-          python-version: |
-            3.13
-            3.12
-            3.11
+          python-version-file: .python-version
       - run: make ${{ matrix.targets }}

@@ -3,11 +3,12 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
 import numpy as np
+from jax._src.cudnn import fused_attention_stablehlo
 from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh
 
@@ -15,6 +16,12 @@ from vidjax.errors import UserError
 from vidjax.hardware import ABSENT_GPU, Accelerator, Gpu, Tpu
 from vidjax.layers.batch_axis import MESH_AXES
 from vidjax.parallel.sharding import mesh_shape
+
+# What XLA needs to compile for an absent GPU.
+GPU_COMPILER_OPTIONS: dict[str, Any] = {
+    "xla_gpu_autotune_level": 0,  # It times kernels on a device.
+    "xla_gpu_mock_custom_calls": True,  # For the attention calls that `_answering_for` renames.
+}
 
 _CUDNN_VERSION = (9, 12)  # The oldest that JAX's CUDA 13 plugin installs.
 
@@ -96,14 +103,17 @@ def _target_config(gpu: Gpu, memory: float) -> str:
 def _answering_for(gpu: Gpu) -> Iterator[None]:
     """JAX's cuDNN attention asks the attached GPU three questions, and has no public way to answer them.
 
-    Its checks of shapes and dtypes still run, against these answers.
+    Its checks of shapes and dtypes still run, against these answers. XLA would then have cuDNN build the
+    kernels, which takes a driver. So each call gets a name that XLA does not know, and keeps its buffers.
     """
 
     def parsed(capability: str) -> tuple[int, ...]:
         return tuple(map(int, capability.split(".")))
 
+    real_name = fused_attention_stablehlo.get_custom_call_name
     answers = mock.patch.multiple(
-        "jax._src.cudnn.fused_attention_stablehlo",
+        fused_attention_stablehlo,
+        get_custom_call_name=lambda *kind: f"{real_name(*kind)}$absent",
         check_cudnn_version=lambda: _CUDNN_VERSION[0] * 10_000 + _CUDNN_VERSION[1] * 100,
         check_compute_capability=lambda least: gpu.capability >= parsed(least),
         is_cuda_compute_capability_equal=lambda other: gpu.capability == parsed(other),

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import cloudpickle
 import jax
@@ -25,11 +25,10 @@ from vidjax.model.description import Description
 from vidjax.parallel import sharding
 from vidjax.training.experiment import Experiment
 from vidjax.training.planning import Layout, Planner
-from vidjax.workflows.absent_devices import absent_mesh
+from vidjax.workflows.absent_devices import GPU_COMPILER_OPTIONS, absent_mesh
 
 Program = Literal["train step", "evaluation pass"]
 
-_NO_AUTOTUNING: dict[str, Any] = {"xla_gpu_autotune_level": 0}  # It times kernels on a device.
 # What XLA raises when the one Triton tiling that it tries without autotuning does not suit a matmul.
 _NEEDS_AUTOTUNING = re.compile(
     r"tile size|default config|supported configs|Shared memory size limit exceeded"
@@ -104,11 +103,11 @@ def compile_without_device(
     if accelerator.gpu is None:
         return lowered.compile(), False
     try:
-        return lowered.compile(_NO_AUTOTUNING), True
+        return lowered.compile(GPU_COMPILER_OPTIONS), True
     except jax.errors.JaxRuntimeError as error:
         if not _NEEDS_AUTOTUNING.search(str(error)):
             raise
-    return lowered.compile({**_NO_AUTOTUNING, "xla_gpu_enable_triton_gemm": False}), False
+    return lowered.compile({**GPU_COMPILER_OPTIONS, "xla_gpu_enable_triton_gemm": False}), False
 
 
 def _failure(program: Program, status: int, output: str) -> str:
