@@ -23,7 +23,7 @@ from typing import Any
 from benchmarks.harness import Job, Row, Side
 from benchmarks.turns import compile_together, sharing_the_machine
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 _FOOTAGE = {"720p": (720, 1280), "256p": (256, 340)}
 _FRAMES_BETWEEN_KEYFRAMES = 250

@@ -19,7 +19,7 @@ from benchmarks.peers.device import DEVICE, fastest_kernels
 IS_GPU = DEVICE == "cuda"
 _GPU_BATCH_VIEWS = 16
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 # The shipped configs' augmentation. It runs on the device, which leaves the cores to decode.
 _FOR_EACH_CLIP: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {

@@ -16,8 +16,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-Row = dict[str, Any]  # A table's cells by column. "details" goes only into the JSON.
-Job = tuple[str, Callable[[], list[Row]]]
+type Row = dict[str, Any]  # A table's cells by column. "details" goes only into the JSON.
+type Job = tuple[str, Callable[[], list[Row]]]
 
 _LONG_CALL_SECONDS = 12
 

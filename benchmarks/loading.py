@@ -37,7 +37,7 @@ JPEG = "JPEG records in tf.data"
 NUM_EPOCHS = 15
 CONFIGS = ("vivit/finetune", "vivit/kinetics400")
 
-Loaders = dict[str, dict[str, Any]]  # By label, the arguments of `LoadingSide.add`.
+type Loaders = dict[str, dict[str, Any]]  # By label, the arguments of `LoadingSide.add`.
 
 
 def draw_clips(dataset: Dataset, inputs: VideoClips, count: int) -> list[dict[str, Any]]:

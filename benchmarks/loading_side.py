@@ -16,9 +16,9 @@ import numpy as np
 from benchmarks.harness import serve
 
 _NUM_CHECKED_CLIPS = 8
-Clip = dict[str, Any]  # Its "example", "frames", "box" and "size".
+type Clip = dict[str, Any]  # Its "example", "frames", "box" and "size".
 # Takes the clips to load, and yields each as uint8 [T, H, W, 3].
-Loader = Callable[[list[Clip]], Iterable[np.ndarray]]
+type Loader = Callable[[list[Clip]], Iterable[np.ndarray]]
 
 
 def vidjax(location: str) -> Loader:

@@ -21,7 +21,7 @@ from vidjax.layers.kernels.relu import stored_relu
 
 Depth = Literal[14, 26, 50, 101, 152]
 Padding = Literal["same", "symmetric"]
-Triple = tuple[int, int, int]  # (time, height, width)
+type Triple = tuple[int, int, int]  # (time, height, width)
 
 # For each depth, the number of blocks in res2 to res5.
 BLOCKS = {

@@ -3,7 +3,7 @@
 from typing import Literal
 
 Size = Literal["T", "S", "B", "L"]
-PerStage = tuple[int, int, int, int]
+type PerStage = tuple[int, int, int, int]
 
 NUM_STAGES = 4
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-Array = jax.Array | np.ndarray
+type Array = jax.Array | np.ndarray
 
 
 class Tokens(struct.PyTreeNode):

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vidjax import UserError
-from vidjax.config import flatten, load_config, read_config_file, shipped_configs, to_call
+from vidjax.config import bind, flatten, load_config, override, read_config_file, shipped_configs, to_call
 from vidjax.data import Data
 from vidjax.evaluation.forward import jit_forward
+from vidjax.model.calls import Call
 from vidjax.model.description import Description
 from vidjax.parallel import sharding
 from vidjax.training.experiment import Experiment
@@ -106,6 +107,25 @@ def test_configs_for_any_folder_do_not_flip(name):
 )
 def test_flags_parse_as_the_fields_type(field, text, value):
     assert fields(**{field: text})[field] == value
+
+
+type Window = int | None
+type Depth = int
+
+
+class Aliased:
+    def __init__(self, window: Window = 4, stride: str | Window = 2, depth: Depth = 3):
+        pass
+
+
+def test_flags_parse_through_type_aliases():
+    config = override(bind(Aliased), {"window": "None", "depth": "5"})
+    assert (config.window, config.depth) == (None, 5)
+
+
+def test_a_stored_none_stays_where_a_type_alias_takes_it():
+    stored = Call(Aliased, {"window": None, "stride": None, "depth": None}).to_json()
+    assert Call.from_json(stored, Aliased, [__name__]).arguments == {"window": None, "stride": None}
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

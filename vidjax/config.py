@@ -25,9 +25,9 @@ from vidjax.model.calls import (
 )
 
 # A config file's `VARIANTS`: for each name, the fields that it sets.
-Variants = dict[str, dict[str, object]]
+type Variants = dict[str, dict[str, object]]
 # Its `SWEEPS`: for each name, the runs. A run is words such as "S,flip batch_size=8 data.fold=2".
-Sweeps = dict[str, list[str]]
+type Sweeps = dict[str, list[str]]
 
 CONFIG_MODULE = "vidjax_config_file"
 # Arguments that follow from the data or from other fields, and so never stand in a config.

@@ -42,7 +42,7 @@ _BLOCK_LAYERS = {
 }
 
 # The features, and the logits if there is a head.
-Outputs = dict[str, np.ndarray]
+type Outputs = dict[str, np.ndarray]
 
 
 def write_transformers(model: ViViT, folder: Path, description: Description, weights: Weights) -> None:

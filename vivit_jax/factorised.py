@@ -12,7 +12,7 @@ from vidjax.layers import AttentionPattern, Noise
 AttentionOrder = Literal["space_time", "time_space"]
 
 # Applies `attend`, which works along the N of [B, ..., N, heads, d], to a query, key and value.
-Factorisation = Callable[[AttentionPattern, jax.Array, jax.Array, jax.Array, Noise], jax.Array]
+type Factorisation = Callable[[AttentionPattern, jax.Array, jax.Array, jax.Array, Noise], jax.Array]
 
 
 def over_sequence(

@@ -6,7 +6,7 @@ from typing import Any
 from vidjax.errors import UserError
 from vidjax.model.calls import Call
 
-Part = type[Any] | Call
+type Part = type[Any] | Call
 
 
 def part_class(name: str, part: Part, base: type) -> type[Any]:

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
-Settings = dict[str, Any]  # The fields of `VideoClips`.
+type Settings = dict[str, Any]  # The fields of `VideoClips`.
 
 DECODER = "torchcodec" if importlib.util.find_spec("torchcodec") else "PyAV"
 # Imported before the DataLoader forks, so that no worker spends time on it.

@@ -18,7 +18,7 @@ from torchvision.transforms.v2 import functional
 
 from benchmarks.peers.clips import spread
 
-Settings = dict[str, Any]  # A config's dotted fields.
+type Settings = dict[str, Any]  # A config's dotted fields.
 
 TUBELET_FRAMES = 2
 

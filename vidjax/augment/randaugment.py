@@ -14,7 +14,7 @@ from vidjax.augment import edits
 from vidjax.augment.colour import luma
 from vidjax.augment.edits import VALUES, Edit
 
-Level = float | jax.Array
+type Level = float | jax.Array
 
 
 class Draw(NamedTuple):
@@ -27,7 +27,7 @@ class Draw(NamedTuple):
     histogram: jax.Array  # [3, 256]. It is counted only for the operations in `_NEED_HISTOGRAM`.
 
 
-Operation = Callable[[Draw], Edit]
+type Operation = Callable[[Draw], Edit]
 
 
 def identity(draw: Draw) -> Edit:

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 # Orbax reaches gs:// through etils, which would otherwise use TensorFlow's gfile in place of fsspec.
 os.environ.setdefault("EPATH_USE_TF", "false")
 
-Items = dict[str, Weights]
+type Items = dict[str, Weights]
 
 # Two, so that a damaged newest checkpoint still leaves one to resume from.
 NUM_LATEST_KEPT = 2

@@ -12,7 +12,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import flax.serialization
 import flax.traverse_util
@@ -26,7 +26,6 @@ from vidjax.errors import UserError, listing
 from vidjax.storage.hub import WEIGHT_SUFFIXES, Repository
 
 Tensors = dict[str, np.ndarray]
-FilePath = TypeVar("FilePath", Path, storage.BucketPath)
 
 _HUB_FILES = (
     "model.safetensors",
@@ -99,7 +98,7 @@ def _download(name: str) -> Path:
     return weights
 
 
-def _weights_file(folder: FilePath) -> FilePath:
+def _weights_file[FilePath: (Path, storage.BucketPath)](folder: FilePath) -> FilePath:
     visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     if indexes := [path for path in visible if path.suffix == ".index"]:
         # Beside them, TensorFlow's `checkpoint` is only a list.

@@ -12,7 +12,7 @@ from vidjax.model.description import Description
 from vidjax.parallel import sharding
 
 # Maps a model and a normalised batch to something other than the model's outputs.
-Features = Callable[[Any, Any], jax.Array]
+type Features = Callable[[Any, Any], jax.Array]
 
 
 def jit_forward(

@@ -17,7 +17,7 @@ from vidjax.data.sources.walking import join, walk
 from vidjax.errors import MediaError, UserError
 from vidjax.storage import BucketPath, Path, PathLike, as_path, path_text
 
-Files = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]
+type Files = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]
 
 _SHORTEST_AUDIO_WINDOW = 0.01
 # The axes of one example. An array with more is a batch of them.

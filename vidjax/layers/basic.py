@@ -11,7 +11,7 @@ from vidjax.layers.kernels.platforms import expected_platform
 from vidjax.layers.matmuls import matmul
 
 Gelu = Literal["tanh", "erf"]
-_Layer = Callable[[jax.Array], jax.Array]
+type _Layer = Callable[[jax.Array], jax.Array]
 
 
 class Dense(nnx.Linear):

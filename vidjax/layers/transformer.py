@@ -15,7 +15,7 @@ from vidjax.layers.basic import Dense, Gelu, LayerNorm, gelu
 from vidjax.layers.noise import Noise
 
 # Maps query, key and value [B, ..., N, heads, d], and the noise, to the attended values.
-AttentionPattern = Callable[[jax.Array, jax.Array, jax.Array, Noise], jax.Array]
+type AttentionPattern = Callable[[jax.Array, jax.Array, jax.Array, Noise], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)

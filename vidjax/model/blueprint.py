@@ -12,7 +12,7 @@ from vidjax.layers import BlockStack, StochasticModule
 from vidjax.model.backbone import HasComputeDtype, SupportsRemat
 
 # Keyed by attribute path, such as "backbone/embedding/kernel". Values are arrays, or their shapes.
-Weights = dict[str, Any]
+type Weights = dict[str, Any]
 
 _NOT_RANDOM_STATE = nnx.Not(nnx.RngState)
 # Initialisation runs once. For fewer weights than this, optimising it takes a CPU longer than it saves.

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import sys
+import types
 import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -120,9 +121,15 @@ class Call:
 def none_means_default(factory: Callable[..., Any], name: str) -> bool:
     """Format version 1 stored None for some arguments that take no None, in place of their defaults."""
     parameter = parameters(factory).get(name)
-    if parameter is None or parameter.annotation in (parameter.empty, Any) or parameter.default is None:
-        return False
-    return type(None) not in typing.get_args(parameter.annotation)
+    return parameter is not None and parameter.default is not None and not _takes_none(parameter.annotation)
+
+
+def _takes_none(annotation: Any) -> bool:
+    if isinstance(annotation, typing.TypeAliasType):
+        return _takes_none(annotation.__value__)
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return any(map(_takes_none, typing.get_args(annotation)))
+    return annotation in (inspect.Parameter.empty, Any, types.NoneType)
 
 
 def _is_within(module: str, packages: Collection[str]) -> bool:

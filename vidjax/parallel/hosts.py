@@ -64,7 +64,7 @@ def _explicit_settings(
 def _open_mpi_5_settings(coordinator: str | None) -> dict[str, Any]:
     """Open MPI 5 tells each process its rank, but not where rank 0 is.
 
-    jax 0.10 does not recognise it, and inside a Slurm allocation would take Slurm's ranks for MPI's.
+    JAX needs mpi4py for it, even when it is given the coordinator.
     """
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     if not coordinator:

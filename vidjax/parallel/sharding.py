@@ -14,7 +14,7 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 from vidjax.errors import UserError
 from vidjax.layers.batch_axis import BATCH_SPEC, MESH_AXES
 
-AnyMesh = Mesh | AbstractMesh
+type AnyMesh = Mesh | AbstractMesh
 
 # Gathering a smaller array costs more than holding a copy of it on every device.
 _MIN_SHARDED_SIZE = 1024

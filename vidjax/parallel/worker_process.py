@@ -23,7 +23,7 @@ from vidjax.errors import UserError
 from vidjax.parallel.shared_memory import SharedMemory
 
 # A pickle, then the memory of each array in it.
-_Message = list[memoryview]
+type _Message = list[memoryview]
 
 
 class WorkerDied(Exception):

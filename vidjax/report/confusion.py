@@ -16,7 +16,7 @@ _RIGHT_RGB = (47, 125, 225)
 _WRONG_RGB = (226, 76, 60)
 
 # A label, a prediction, and the number of examples that have both.
-Cell = tuple[str, str, int]
+type Cell = tuple[str, str, int]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 # The rows of a run's metrics.jsonl.
-Log = Sequence[Mapping[str, Any]]
+type Log = Sequence[Mapping[str, Any]]
 
 MAIN_METRICS = ("top1", "map", "miou", "mae")
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from vidjax.checkpoints.run import SCORE, Run
 from vidjax.report.metrics import metric_name, metric_value
 
-SeedAndFold = tuple[int, int | None]
+type SeedAndFold = tuple[int, int | None]
 
 
 @dataclasses.dataclass(frozen=True)

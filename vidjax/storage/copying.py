@@ -4,14 +4,11 @@ import hashlib
 import pathlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from vidjax.errors import StorageError
 from vidjax.storage.buckets import BucketPath
 from vidjax.storage.paths import Path
 from vidjax.storage.writing import cache_folder, staged
-
-Item = TypeVar("Item")
 
 _PARALLEL_TRANSFERS = 8
 
@@ -63,6 +60,6 @@ def local_copy(path: Path) -> pathlib.Path:
     return copy
 
 
-def _for_each(action: Callable[[Item], None], items: Iterable[Item]) -> None:
+def _for_each[Item](action: Callable[[Item], None], items: Iterable[Item]) -> None:
     with ThreadPoolExecutor(_PARALLEL_TRANSFERS) as pool:
         list(pool.map(action, items))

@@ -16,8 +16,8 @@ from vidjax.storage.buckets import BucketPath, Status
 from vidjax.storage.ranges import RangeReader
 from vidjax.storage.requests import DRIVERS
 
-Path = pathlib.Path | BucketPath
-PathLike = str | os.PathLike[str] | BucketPath
+type Path = pathlib.Path | BucketPath
+type PathLike = str | os.PathLike[str] | BucketPath
 
 _PROTOCOLS = {**{name: name for name in DRIVERS}, "s3a": "s3", "gcs": "gs", "abfs": "az"}
 # One slash is what is left of a URL that has been through `pathlib`.

@@ -17,8 +17,8 @@ def _as_pairs(value: object) -> object:
     return tuple(value.items()) if isinstance(value, Mapping) else value
 
 
-NamedWeights = tuple[tuple[str, NonNegativeFloat], ...]
-ClassWeights = Annotated[Literal["balanced"] | NamedWeights | None, BeforeValidator(_as_pairs)]
+type NamedWeights = tuple[tuple[str, NonNegativeFloat], ...]
+type ClassWeights = Annotated[Literal["balanced"] | NamedWeights | None, BeforeValidator(_as_pairs)]
 
 
 def with_class_weights(task: Task, setting: ClassWeights, examples: Sequence[Example]) -> Task:

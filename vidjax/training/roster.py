@@ -10,7 +10,7 @@ from vidjax.data.names import digest
 from vidjax.errors import UserError, listing
 
 # For each role, an entry for each example: "<its content key>:<a digest of its name>".
-StoredRoster = Mapping[str, Sequence[str]]
+type StoredRoster = Mapping[str, Sequence[str]]
 
 
 @dataclasses.dataclass(frozen=True)

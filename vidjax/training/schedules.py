@@ -9,7 +9,7 @@ import optax
 from vidjax.errors import UserError
 
 # Takes the peak rate, the number of steps and the steps in an epoch.
-ScheduleMaker = Callable[[float, int, float], optax.Schedule]
+type ScheduleMaker = Callable[[float, int, float], optax.Schedule]
 
 
 def cosine(

@@ -22,9 +22,9 @@ from vidjax.training.averaging import update_average
 from vidjax.training.freezing import Freezing
 from vidjax.training.layer_decay import order_of_use, rate_scales
 
-Batch = dict[str, Any]
-Metrics = dict[str, Any]  # Scalar arrays.
-Augmentation = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+type Batch = dict[str, Any]
+type Metrics = dict[str, Any]  # Scalar arrays.
+type Augmentation = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
 # The uses of a step's random key.
 _AUGMENTATION = 0

@@ -6,7 +6,7 @@ from typing import Literal
 from vidjax.converting.resize import Interpolation
 from vidjax.data.inputs.pixels import Rgb
 
-PixelRange = tuple[Rgb, Rgb]  # The mean and the deviation, for RGB in [0, 1].
+type PixelRange = tuple[Rgb, Rgb]  # The mean and the deviation, for RGB in [0, 1].
 
 SYMMETRIC_RANGE: PixelRange = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 IMAGENET_RANGE: PixelRange = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

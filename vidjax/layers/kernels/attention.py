@@ -12,7 +12,7 @@ from vidjax.layers.batch_axis import per_shard
 from vidjax.layers.kernels.blockwise_attention import blockwise
 from vidjax.layers.kernels.platforms import by_platform
 
-Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+type Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 # Fused kernels work on tiles of 128 tokens; shorter sequences would be mostly padding.
 MIN_FUSED_LENGTH = 128

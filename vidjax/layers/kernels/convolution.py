@@ -12,8 +12,8 @@ from vidjax.layers.kernels.custom_gradient import Arrays, custom_gradient
 from vidjax.layers.kernels.grouping import largest_divisor
 from vidjax.layers.kernels.winograd import suits_winograd, winograd
 
-Triple = tuple[int, int, int]  # (time, height, width)
-Margins = list[tuple[int, int]]  # The padding before and after each of those axes.
+type Triple = tuple[int, int, int]  # (time, height, width)
+type Margins = list[tuple[int, int]]  # The padding before and after each of those axes.
 
 # So many values of patches are multiplied at a time. They then stay in the cache.
 _BLOCK_VALUES = 2_000_000

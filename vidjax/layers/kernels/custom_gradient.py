@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-Arrays = tuple[jax.Array, ...]
-Forward = Callable[..., tuple[jax.Array, Arrays]]  # From inputs to the output and the residuals.
-Backward = Callable[[Arrays, jax.Array], Arrays]  # From residuals and the output's gradient to the inputs'.
+type Arrays = tuple[jax.Array, ...]
+type Forward = Callable[..., tuple[jax.Array, Arrays]]  # From inputs to the output and the residuals.
+# From residuals and the output's gradient to the inputs'.
+type Backward = Callable[[Arrays, jax.Array], Arrays]
 
 
 def custom_gradient(forward: Forward, backward: Backward) -> Callable[..., jax.Array]:

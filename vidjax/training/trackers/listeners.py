@@ -21,7 +21,7 @@ from vidjax.training.trackers.weights_and_biases import WeightsAndBiases
 
 logger = logging.getLogger(__name__)
 
-Callback = Callable[[int, dict[str, float]], object]
+type Callback = Callable[[int, dict[str, float]], object]
 
 # How long the end of a run waits for a tracker to send what is left. A stopped job has little time.
 _SECONDS_TO_FINISH: dict[Outcome, float] = {"finished": 120, "failed": 30, "stopped": 10}
