@@ -10,11 +10,7 @@ import jax
 from jax._src import compilation_cache, compiler
 
 # XLA's own passes stay as they are. These only change how the machine code of each kernel is made.
-FAST_OPTIONS = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
+FAST_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 
 class Optimisation:
@@ -23,9 +19,7 @@ class Optimisation:
     def __init__(self):
         self.is_fast = False
         self._user_flags = os.environ.get("XLA_FLAGS", "")
-        self._options = {}
-        if jax.default_backend() == "cpu":
-            self._options = {name: value for name, value in FAST_OPTIONS.items() if _is_known(name, value)}
+        self._options = FAST_OPTIONS if jax.default_backend() == "cpu" else {}
 
         # XLA reads XLA_FLAGS once, and JAX has no public way to give options to every later compilation.
         get_compile_options = compiler.get_compile_options
@@ -42,7 +36,7 @@ class Optimisation:
             return
         self.is_fast = fast
         jax.clear_caches()  # They do not tell the two kinds of program apart. The cache on disk does.
-        flags = [f"--{name}={str(value).lower()}" for name, value in self._options.items()] if fast else []
+        flags = [f"--{name}={value}" for name, value in self._options.items()] if fast else []
         os.environ["XLA_FLAGS"] = " ".join([*flags, self._user_flags]).strip()
 
     @contextlib.contextmanager
@@ -53,17 +47,6 @@ class Optimisation:
             yield
         finally:
             self.switch(fast=was_fast)
-
-
-def _is_known(name, value):
-    """Options come and go with XLA's versions, and an unknown one in XLA_FLAGS ends the process."""
-    try:
-        jax.jit(lambda: 0).lower().compile({name: value})
-    except jax.errors.JaxRuntimeError as error:
-        if "No such compile option" not in str(error):
-            raise
-        return False
-    return True
 
 
 def exchange_programs(private: Path, shared: Path):

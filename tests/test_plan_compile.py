@@ -13,27 +13,26 @@ from vidjax.training.planning import Planner, describe_without_data
 
 pytestmark = [pytest.mark.compiler, needs_compiler]
 
-# A user's backbone on which XLA fails one of its own checks: a strided slice of a ReLU feeds a matmul.
+# A user's backbone on which XLA fails one of its own checks: it calls cuDNN's convolution with no kernel.
 ABORTING_CONFIG = """
 import jax
 from flax import nnx
 from vidjax.config import bind, load_config
 
-class Strided(nnx.Module):
-    width = 128
+class Malformed(nnx.Module):
+    width = 3
 
     def __init__(self, *, input_shape, rngs):
-        self.embedding = nnx.Linear(3, 64, dtype="bfloat16", rngs=rngs)
-        self.layer = nnx.Linear(64, self.width, dtype="bfloat16", rngs=rngs)
+        pass
 
     def __call__(self, clips, *, key=None):
-        hidden = nnx.relu(jax.lax.optimization_barrier(self.embedding(clips[:, :4, :8, :8])))
-        strided = jax.lax.slice(hidden, (0,) * 5, hidden.shape, (1, 1, 2, 2, 1))
-        return sum(self.layer(maps).max((1, 2, 3)) for maps in (hidden, strided))
+        colours = clips.mean((1, 2, 3))
+        result = jax.ShapeDtypeStruct(colours.shape, colours.dtype)
+        return jax.ffi.ffi_call("__cudnn$convForward", result)(colours)
 
 def get_config():
     config = load_config("vivit/demo", {"batch_size": 8})
-    config.backbone = bind(Strided)
+    config.backbone = bind(Malformed)
     return config
 """
 
@@ -73,8 +72,8 @@ def test_the_compiler_decides_what_fits_and_checks_the_advice(command):
 
 
 def test_an_abort_becomes_one_line(command, tmp_path):
-    (tmp_path / "strided.py").write_text(ABORTING_CONFIG)
-    error = command("plan", "--compile", "--config", tmp_path / "strided.py", status=1).err
+    (tmp_path / "malformed.py").write_text(ABORTING_CONFIG)
+    error = command("plan", "--compile", "--config", tmp_path / "malformed.py", status=1).err
     assert re.fullmatch(r"vidjax: The compiler aborted on the train step, .*Check failed.*\n", error)
 
 
