@@ -82,7 +82,8 @@ def test_map_equals_scikit_learns_ties_included():
     rng = np.random.default_rng(0)
     scores, targets = rng.integers(6, size=(200, 7)).astype("f"), np.float32(rng.random((200, 7)) < 0.2)
     ours = MultiLabelClassification(class_names="abcdefg").metrics(scores, targets)["map"]
-    assert ours == pytest.approx(average_precision_score(targets, scores), abs=1e-12)
+    theirs = average_precision_score(np.float64(targets), np.float64(scores))  # Or it works in float32.
+    assert ours == pytest.approx(theirs, abs=1e-12)
 
 
 def test_the_hinge_loss_is_each_class_against_the_rest():

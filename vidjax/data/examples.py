@@ -9,7 +9,7 @@ from vidjax.errors import MediaError, UserError, listing
 MEDIA_FILE = Storage()
 
 # Numeric labels: the name and the number of each column.
-Values = tuple[tuple[str, float], ...]
+type Values = tuple[tuple[str, float], ...]
 
 
 def unnamed_columns(count: int) -> tuple[str, ...]:

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-Size = tuple[int, int]  # (height, width)
-Box = tuple[int, int, int, int]  # (top, left, height, width)
-Boxes = Box | Sequence[Box]  # For all frames, or for each.
-Range = tuple[float, float]
+type Size = tuple[int, int]  # (height, width)
+type Box = tuple[int, int, int, int]  # (top, left, height, width)
+type Boxes = Box | Sequence[Box]  # For all frames, or for each.
+type Range = tuple[float, float]
 # How a random box of a given range of areas is drawn: see `area_box`.
 CropRule = Literal["inception", "tensorflow"]
 

@@ -5,15 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from vidjax.data.examples import Example
 from vidjax.errors import MediaError
 from vidjax.parallel.cores import num_cores
 from vidjax.parallel.shared_memory import SharedMemory
 from vidjax.parallel.worker_process import WorkerDied, WorkerProcess
-
-Result = TypeVar("Result")
 
 # Decoding holds the GIL for part of its time, which more threads than this would wait on.
 MAX_THREADS = 4
@@ -39,7 +37,7 @@ class Workers:
         is_remote = len(examples) > 0 and isinstance(examples[0], Example) and examples[0].is_remote
         return self.count * (_REQUESTS_PER_WORKER if is_remote else 1)
 
-    def call(self, function: Callable[..., Result], example: Any, *arguments: Any) -> Result:
+    def call[Result](self, function: Callable[..., Result], example: Any, *arguments: Any) -> Result:
         """`function(example, *arguments)`, which must be safe to repeat. Its exceptions are raised here.
 
         An example that crashes two workers in a row raises a `MediaError`.
@@ -51,7 +49,9 @@ class Workers:
         with self._free:
             return self._call_in_process(function, example, *arguments)
 
-    def _call_in_process(self, function: Callable[..., Result], example: Any, *arguments: Any) -> Result:
+    def _call_in_process[Result](
+        self, function: Callable[..., Result], example: Any, *arguments: Any
+    ) -> Result:
         try:
             process = self._idle.get_nowait()
         except queue.Empty:
@@ -75,7 +75,7 @@ class Workers:
     def maps_in_processes(self, examples: Sequence[Any]) -> bool:
         return self._uses_processes and not _are_few(examples)
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], examples: Sequence[Any], *arguments: Iterable[Any]
     ) -> Generator[Result | MediaError, None, None]:
         """Results in order, with the error in place of a broken example's. Few are held at a time.

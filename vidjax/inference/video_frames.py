@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -57,9 +58,7 @@ def _frame_groups(path: str, footage: Footage) -> Iterator[list[Frame]]:
     height, width = footage.size
     group_size = int(np.clip(_MAX_DECODED_BYTES // (3 * height * width), 1, _MAX_GROUP_SIZE))
     times = [*footage.timestamps.tolist(), footage.duration]
-    num_frames = len(footage.timestamps)
-    for first in range(0, num_frames, group_size):
-        numbers = range(first, min(first + group_size, num_frames))
+    for numbers in itertools.batched(range(len(footage.timestamps)), group_size):
         images = footage.read(np.array(numbers))
         yield [
             Frame(Example(path, storage=InMemory(image)), image, number, times[number], times[number + 1])

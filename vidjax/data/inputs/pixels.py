@@ -12,7 +12,7 @@ from vidjax.errors import UserError
 if TYPE_CHECKING:
     import jax
 
-Rgb = tuple[float, float, float]
+type Rgb = tuple[float, float, float]
 
 LUMA = (0.2989, 0.587, 0.114)  # Each channel's weight in grey.
 

@@ -12,7 +12,7 @@ from vidjax.data.workers import Workers
 from vidjax.parallel.shared_memory import SharedRows
 
 # "inputs" and "targets". If the stream numbers its recordings, also "recordings", int32 [rows].
-Batch = dict[str, np.ndarray]
+type Batch = dict[str, np.ndarray]
 
 
 class LoadedBatch(NamedTuple):

@@ -24,7 +24,7 @@ _REPLACEMENTS = 3
 _MAX_ATTEMPTS = 50  # So many broken examples in a row mean that nearly all are.
 
 Order = Literal["spaced", "shuffled", "balanced"]
-Failure = tuple[str, str]  # The path of a broken file, and the message.
+type Failure = tuple[str, str]  # The path of a broken file, and the message.
 
 
 class Sample(NamedTuple):

@@ -12,7 +12,7 @@ from vidjax.data.loading.batches import BatchLoader
 from vidjax.data.loading.stream import BrokenFiles, Failure
 from vidjax.parallel import sharding
 
-DeviceBatch = dict[str, jax.Array]
+type DeviceBatch = dict[str, jax.Array]
 
 # A copy may have to wait for the steps that were dispatched before it, so one ahead would not always overlap.
 _BATCHES_AHEAD = 2

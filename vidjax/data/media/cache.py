@@ -3,16 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 import cachetools
 
 from vidjax.data.media.files import MediaFile
 
-Value = TypeVar("Value")
 
-
-class SharedCache(Generic[Value]):
+class SharedCache[Value]:
     """An LRU cache for the threads of a process. Nothing is kept under the key None."""
 
     def __init__(self, *, num_bytes: Callable[[Value], int], max_bytes: int):
@@ -42,7 +39,7 @@ class SharedCache(Generic[Value]):
             self._values.clear()
 
 
-class FileCache(SharedCache[Value]):
+class FileCache[Value](SharedCache[Value]):
     """Calls `compute` once for each version of a file."""
 
     def __init__(

@@ -14,7 +14,7 @@ from av.container import InputContainer
 from vidjax.errors import MediaError, naming
 from vidjax.storage import PathLike, is_url, open_for_reading, path_text, status_of
 
-Source = PathLike | bytes
+type Source = PathLike | bytes
 
 # Formats that hold their own data. Playlists and scripts (hls, concat, sdp) are absent, and so is
 # image2, which expands patterns in file names.

@@ -11,7 +11,7 @@ from vidjax.data.media.geometry import Geometry
 from vidjax.data.media.rendering import Canvas
 from vidjax.data.sampling import Boxes, Size, each_box
 
-NumberedFrames = Iterator[tuple[int, av.VideoFrame]]
+type NumberedFrames = Iterator[tuple[int, av.VideoFrame]]
 
 
 class FrameSource(abc.ABC):

@@ -7,7 +7,7 @@ import itertools
 
 from vidjax.data.media.files import MediaFile
 
-ByteRange = tuple[int, int]
+type ByteRange = tuple[int, int]
 
 _OGG_HEADER_SIZE = 27
 _OGG_STARTS_STREAM = 2  # A page's flag.

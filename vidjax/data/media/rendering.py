@@ -19,7 +19,7 @@ _MIN_FAST_WIDTH = 128  # The fast path shares chroma between two pixels, which s
 _BT2020 = 9
 _BT2020_CONSTANT_LUMINANCE = 10
 
-Filters = list[tuple[str, str]]  # The name and the arguments of each of FFmpeg's filters.
+type Filters = list[tuple[str, str]]  # The name and the arguments of each of FFmpeg's filters.
 
 
 class Canvas:

@@ -17,7 +17,7 @@ from vidjax.data.sampling import Size
 from vidjax.errors import UserError
 
 # An 8-bit image, or the stored values [H, W, C] of a deeper one.
-Decoded = Image.Image | np.ndarray
+type Decoded = Image.Image | np.ndarray
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

@@ -21,7 +21,7 @@ from vidjax.data.media.timing import DEFAULT_RATE
 from vidjax.data.sampling import Boxes, each_box
 from vidjax.errors import UserError
 
-Indices = Sequence[int] | np.ndarray
+type Indices = Sequence[int] | np.ndarray
 
 
 class Video:

@@ -21,9 +21,9 @@ class Entry(NamedTuple):
 
 def read_entries(keys: Sequence[str]) -> dict[str, Entry]:
     found = {}
-    remaining = iter(keys)
     with contextlib.suppress(OSError, sqlite3.Error), _database() as database:
-        while some := {_encode(key): key for key in itertools.islice(remaining, _KEYS_IN_A_QUERY)}:
+        for batch in itertools.batched(keys, _KEYS_IN_A_QUERY):
+            some = {_encode(key): key for key in batch}
             query = f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(some))})"
             for key, stamp, witness, value in database.execute(query, list(some)):
                 found[some[key]] = Entry(stamp, _decode(witness) if witness else "", value)

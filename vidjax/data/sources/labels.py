@@ -11,7 +11,7 @@ from vidjax.data.sources.location import Data
 from vidjax.data.sources.rows import class_table
 from vidjax.errors import UserError
 
-Labels = tuple[str, ...]
+type Labels = tuple[str, ...]
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # How NumPy and PyTorch print a value: array([2, 9], dtype=int32), tensor(2), np.int64(2).

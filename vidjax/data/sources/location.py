@@ -90,4 +90,4 @@ class Data:
             raise UserError(f"{reason}, so {flags[0]} cannot be used.")
 
 
-DataLike = Data | Dataset | PathLike
+type DataLike = Data | Dataset | PathLike

@@ -21,7 +21,7 @@ from vidjax.storage import (
     Path,
 )
 
-Annotations = tuple[Iterator[Row], ClassTable | None]
+type Annotations = tuple[Iterator[Row], ClassTable | None]
 
 UCF_FILE = re.compile(r"(train|test)list0([123])\.txt|classInd\.txt")
 HMDB_FILE = re.compile(r"(.+)_test_split([123])\.txt")

@@ -16,7 +16,7 @@ from vidjax.storage import Path, read_range
 
 logger = logging.getLogger(__name__)
 
-Reader = Callable[[list[Path], Data, Kind | None], Dataset]
+type Reader = Callable[[list[Path], Data, Kind | None], Dataset]
 
 _ANNOTATION_FOLDER = re.compile(r"annot|label|split|list|metadata|csv", re.IGNORECASE)
 _DATASET_FOLDER = re.compile(r"kinetics|k[467]00|moments|something|ucf|hmdb|epic|audioset", re.IGNORECASE)

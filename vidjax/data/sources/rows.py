@@ -19,7 +19,7 @@ from vidjax.storage import as_path
 logger = logging.getLogger(__name__)
 
 # Class names by their numbers, in the order of the model's outputs.
-ClassTable = Mapping[int, str]
+type ClassTable = Mapping[int, str]
 
 
 class Row(NamedTuple):

@@ -21,8 +21,8 @@ from vidjax.storage import Path
 __all__ = ["Record", "Table", "column_name", "parse_span", "parse_split", "read_table", "split_rows"]
 
 # The file and line, and the stripped cells by column. JSON and Parquet cells can also be lists or objects.
-Record = tuple[str, dict[str, Any]]
-IsHeader = Callable[[list[str]], bool]
+type Record = tuple[str, dict[str, Any]]
+type IsHeader = Callable[[list[str]], bool]
 
 OBJECT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 MAX_TITLE_ROWS = 30

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 MAX_ANNOTATION_BYTES = 2**30  # AudioSet's two million rows take a tenth of this.
 
-Line = tuple[str, str]  # The file and line number, for messages, and the stripped text.
+type Line = tuple[str, str]  # The file and line number, for messages, and the stripped text.
 
 
 class NotAnnotationsError(UserError):

@@ -34,7 +34,7 @@ _HEADER = struct.Struct(
 _INDEX_VERSION = 1
 
 # (offset, length, summary) for each record of a file.
-Index = list[tuple[int, int, Any]]
+type Index = list[tuple[int, int, Any]]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

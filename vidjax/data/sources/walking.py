@@ -8,7 +8,7 @@ from vidjax.data.names import is_clutter, natural_order
 from vidjax.storage import BucketPath, Path
 from vidjax.storage.outputs import RECEIPTS
 
-Parts = tuple[str, ...]
+type Parts = tuple[str, ...]
 
 _RUN_CONTENTS = ("run.json", "metrics.jsonl")
 

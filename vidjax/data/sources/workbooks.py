@@ -13,7 +13,7 @@ from vidjax.storage import Path
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
-Cells = tuple[str, list[str]]  # Where a row is, for messages, and its stripped cells.
+type Cells = tuple[str, list[str]]  # Where a row is, for messages, and its stripped cells.
 
 
 def read_sheets(path: Path) -> dict[str, list[Cells]]:
