@@ -272,3 +272,29 @@ def test_commands_import_only_what_they_need(trained, videos, arguments, unwante
     program += "import vidjax.__main__"
     result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
     assert (result.returncode, result.stderr, result.stdout.split()[-1]) == (0, "", "False")
+
+
+ABANDONED_READ = """
+import asyncio
+from vidjax import cli
+
+async def read():
+    try:
+        await asyncio.sleep(0)
+    except BaseException as error:  # As Orbax does.
+        raise Exception("while reading") from error
+
+class Faulty:
+    def __del__(self):
+        raise ValueError("another fault")
+
+cli._hide_repeated_failures()
+read().send(None)
+Faulty()
+"""
+
+
+def test_reads_that_orbax_abandons_print_nothing_but_other_faults_do():
+    printed = subprocess.run([sys.executable, "-c", ABANDONED_READ], capture_output=True, text=True).stderr
+    assert "ValueError: another fault" in printed
+    assert "while reading" not in printed

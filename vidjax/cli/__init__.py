@@ -93,7 +93,9 @@ def _hide_repeated_failures() -> None:
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
     def report(event: "sys.UnraisableHookArgs") -> None:
-        if str(event.exc_value) != "Event loop is closed":
+        error = event.exc_value
+        is_abandoned_read = error is not None and isinstance(error.__cause__, GeneratorExit)
+        if not is_abandoned_read and str(error) != "Event loop is closed":
             sys.__unraisablehook__(event)
 
     sys.unraisablehook = report
