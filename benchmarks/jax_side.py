@@ -1,6 +1,7 @@
 """vidjax's side of `benchmarks.models`: the forward pass and train step that the commands run."""
 
 import functools
+import time
 from typing import Any
 
 import jax
@@ -52,27 +53,30 @@ class JaxSide:
         )
         learner.blueprint.check(weights, whole=True)
         self.rng = np.random.default_rng(0)
-        results = []
+        began = time.perf_counter()
         if work == "forward":
-            forward = jit_forward(description, self.mesh, self.dtype)
-            self.run = functools.partial(
-                forward, description.blueprint.complete(weights), self.batch["inputs"]
-            )
+            arguments = (description.blueprint.complete(weights), self.batch["inputs"])
+            forward = jit_forward(description, self.mesh, self.dtype).lower(*arguments).compile()
+            self.run = functools.partial(forward, *arguments)
         else:
             self.state = learner.initial_state(self.mesh, weights)
-            self.run = functools.partial(self._step, learner.jit_step(self.mesh))
-        del weights
-        if is_pairs:  # The sides draw other augmentations, so they are compared without.
-            results.append(jax.jit(self._plain_loss)(self.state.weights, self.batch).tolist())
-        first_call = timed(lambda: results.append(self.run().tolist()))
+            train_step = learner.jit_step(self.mesh).lower(self.state, self.batch).compile()
+            self.run = functools.partial(self._step, train_step)
+        compile_seconds = time.perf_counter() - began
+        # The sides draw other augmentations, so they are compared without.
+        self.plain_loss = jax.jit(self._plain_loss)(self.state.weights, self.batch) if is_pairs else None
         return {
-            "result": results[0],
             "flops": len(data["labels"])
             * (costs.forward_flops if work == "forward" else costs.training_flops)(learner),
-            "first_call": first_call,
+            "compile_seconds": compile_seconds,
             "device": jax.devices()[0].device_kind,
             "versions": f"jax {jax.__version__}",
         }
+
+    def first_result(self) -> Any:
+        """The logits or the loss. This is not part of `prepare`, since JAX keeps the memory that it takes."""
+        result = self.run().tolist()
+        return result if self.plain_loss is None else self.plain_loss.tolist()
 
     def measure(self, repeats: int) -> float:
         self.seconds = steady(

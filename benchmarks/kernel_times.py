@@ -33,9 +33,12 @@ _NUM_ROUNDS = 5
 def random_batch(learner: Learner, batch_size: int) -> Batch:
     rng = np.random.default_rng(0)
     shapes = learner.batch_shapes(batch_size)
+    shape = shapes["inputs"].shape
+    # Each example has its own contrast, or batch norm would blow up the little that tells them apart.
+    brightest = rng.integers(50, 256, size=(batch_size, *[1] * (len(shape) - 1)))
     num_classes = shapes["targets"].shape[1]
     batch = {
-        "inputs": rng.integers(256, size=shapes["inputs"].shape, dtype=np.uint8),
+        "inputs": rng.integers(brightest, size=shape, dtype=np.uint8),
         "targets": np.arange(num_classes) == rng.integers(max(1, num_classes), size=(batch_size, 1)),
         "recordings": np.arange(batch_size),
     }

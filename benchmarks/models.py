@@ -95,7 +95,7 @@ def _compare(options: argparse.Namespace, settings: dict[str, Any], work: str, d
             },
             "share of matmul rate": f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s",
             "batch": each("batch_size", 1, "g"),
-            "first call (s)": each("first_call", 1, ".0f"),
+            "compilation (s)": each("compile_seconds", 1, ".0f"),
             "peak memory (GB)": each("peak_bytes", 1e9, ".1f"),
             "details": sides,
         }
@@ -132,13 +132,14 @@ def _measure(
                 sides[mode].call, "prepare", **job, compiled=mode == "compiled"
             )
         facts = compile_together(preparations)
-        expected, on_cpu = facts["vidjax"].pop("result"), facts["vidjax"]["device"] == "cpu"
+        wait_for_turn()
+        expected = sides["vidjax"].call("first_result")
+        on_cpu = facts["vidjax"]["device"] == "cpu"
         for mode in options.peer_modes:
             # A forward pass returns its logits, and a train step its loss.
             # Batch norm over a few projections magnifies rounding: the official vectors allow 2e-3 there too.
             tolerance = 0.1 if dtype != "float32" or not on_cpu else 2e-3 if work == "pretrain" else 2e-4
             np.testing.assert_allclose(expected, facts[mode].pop("result"), rtol=0, atol=tolerance)
-        wait_for_turn()
         rounds = interleave(sides, options.rounds, repeats=1 if on_cpu else 10)
         for name, side in sides.items():
             seconds = [each / batch_size for each in rounds[name]]

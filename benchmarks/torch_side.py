@@ -44,7 +44,7 @@ class TorchSide:
         versions = ", ".join(
             f"{name} {importlib.metadata.version(name)}" for name in ("torch", "transformers", "timm")
         )
-        return {"result": results[0], "first_call": first_call, "device": DEVICE, "versions": versions}
+        return {"result": results[0], "compile_seconds": first_call, "device": DEVICE, "versions": versions}
 
     def measure(self, repeats: int) -> float:
         self.seconds = steady(

@@ -19,7 +19,8 @@ Read cross_attention.py first. For one head, let x be a token and std(x) its sta
 4. The softmax runs over chunks of tokens, whose sums are merged at the end. This bounds the memory.
 
 Step 3 saves arithmetic, at the price of more passes over the scores. Where matmuls run in bfloat16 on tensor
-cores, arithmetic is the cheaper of the two. There, each chunk's tokens are written out and multiplied whole.
+cores, arithmetic is the cheaper of the two. There, tokens with little data, such as pixels, go through fused
+attention (tiles.py), and other tokens are written out a chunk at a time and multiplied whole.
 
 Shapes: B examples, N latents, Q = N * heads queries, C channels in a token.
 """
@@ -36,8 +37,10 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from perceiver_jax.cross_attention import CrossAttention
+from perceiver_jax.tiles import largest_tile, tile_sums
 from perceiver_jax.tokens import Array, Tokens, align_with_axis
 from vidjax.layers import matmul
+from vidjax.layers.kernels.attention import MIN_FUSED_LENGTH
 from vidjax.layers.kernels.grouping import ChunkPlan, chunk_plan
 from vidjax.layers.kernels.tensor_cores import CHANNEL_GROUP, matmul_to_float32
 
@@ -108,7 +111,11 @@ def _attend_to_group(
     if tokens.order is not None:
         folded_query = folded_query[..., np.argsort(tokens.order)]
     stored = Tokens(tokens.data.astype(jnp.float32), [jnp.asarray(features) for features in tokens.axes])
-    if is_by_axis:
+    has_fused_shape = num_queries >= MIN_FUSED_LENGTH and num_queries % 2 == 0
+    tile = largest_tile(tokens.data.shape[1:-1], plan.fused_channels - tokens.data.shape[-1])
+    if tile and has_fused_shape:
+        sums = _attend_by_tiles(folded_query, stored, epsilon, tile, plan.matmul_dtype)
+    elif is_by_axis:
         sums = _attend_by_axis(folded_query, stored, epsilon, num_chunks)
     else:
         sums = _attend_to_whole_tokens(folded_query.astype(plan.matmul_dtype), stored, epsilon, num_chunks)
@@ -158,14 +165,19 @@ def _attend_to_whole_tokens(
     return _SoftmaxSums(max_scores.max(axis=0), sums[..., channels : channels + 1], sums[..., :channels])
 
 
+def _attend_by_tiles(
+    query: jax.Array, tokens: Tokens, epsilon: float, tile: tuple[int, ...], dtype: jax.typing.DTypeLike
+) -> _SoftmaxSums:
+    """With step 3, in a fused kernel."""
+    data_query, axis_scores = _split_query(query, tokens)
+    _, inverse_std = _statistics(tokens, epsilon)
+    sums = tile_sums(data_query, axis_scores, tokens.data, inverse_std, tile=tile, dtype=dtype)
+    return _join_sums(*sums, tokens)
+
+
 def _attend_by_axis(query: jax.Array, tokens: Tokens, epsilon: float, num_chunks: int) -> _SoftmaxSums:
     """With step 3, in float32."""
-    # Split each query as the tokens are split: into a part for the data, and a part for each axis.
-    data_query, *axis_queries = jnp.split(query, np.cumsum(tokens.widths)[:-1], axis=-1)
-    first_axis_scores, *other_axis_scores = [
-        matmul(axis_query, features.T)  # [B, Q, length of the axis]
-        for axis_query, features in zip(axis_queries, tokens.axes, strict=True)
-    ]
+    data_query, (first_axis_scores, *other_axis_scores) = _split_query(query, tokens)
 
     @_recomputing_scores
     def attend_to_chunk(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
@@ -185,10 +197,23 @@ def _attend_by_axis(query: jax.Array, tokens: Tokens, epsilon: float, num_chunks
     first_totals = einops.rearrange(factors * first_totals, "chunks b q n -> b q (chunks n)")
     first_totals = first_totals[..., : tokens.data.shape[1]]
     axis_totals = [first_totals, *(_merge(factors, totals) for totals in other_totals)]
+    return _join_sums(max_scores.max(axis=0), _merge(factors, sums), axis_totals, tokens)
+
+
+def _split_query(query: jax.Array, tokens: Tokens) -> tuple[jax.Array, list[jax.Array]]:
+    """The part of each query that meets the data, and each axis's term of u . x as [B, Q, length]."""
+    data_query, *axis_queries = jnp.split(query, np.cumsum(tokens.widths)[:-1], axis=-1)
+    pairs = zip(axis_queries, tokens.axes, strict=True)
+    return data_query, [matmul(axis_query, features.T) for axis_query, features in pairs]
+
+
+def _join_sums(
+    max_score: jax.Array, sums: jax.Array, axis_totals: Sequence[jax.Array], tokens: Tokens
+) -> _SoftmaxSums:
+    """From what `_chunk_sums` returns, if that covers the whole grid."""
+    weight_sum, data_sum = jnp.split(sums, [1], axis=-1)
     axis_sums = [matmul(totals, features) for totals, features in zip(axis_totals, tokens.axes, strict=True)]
-    weight_sum, data_sum = jnp.split(_merge(factors, sums), [1], axis=-1)
-    token_sum = jnp.concatenate([data_sum, *axis_sums], axis=-1)
-    return _SoftmaxSums(max_scores.max(axis=0), weight_sum, token_sum)
+    return _SoftmaxSums(max_score, weight_sum, jnp.concatenate([data_sum, *axis_sums], axis=-1))
 
 
 def _chunk_sums(

@@ -17,6 +17,7 @@ from perceiver_jax import (
     fast_cross_attention,
 )
 from perceiver_jax.fourier import on_grid
+from perceiver_jax.tiles import largest_tile
 from tests.gpu_choices import choosing_for_gpus
 from tests.perceiver_models import SMALL, normal, with_random_weights
 from tests.support import assert_close
@@ -71,6 +72,38 @@ def test_fast_cross_attention_equals_the_textbook_in_value_and_gradient(monkeypa
     fast = value_and_grad(cross_attention_layer(FastCrossAttention), *inputs)
     textbook = value_and_grad(cross_attention_layer(CrossAttention), *inputs)
     chex.assert_trees_all_close(fast, textbook, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("grid", "tile"), [((8, 64), (8, 32)), ((16, 8, 12), (16, 8, 12)), ((32, 32, 2), (16, 16, 2))]
+)
+def test_tiles_equal_the_textbook_in_value_and_gradient(monkeypatch, grid, tile):
+    """What GPUs run in bfloat16, but unrounded. The tokens' gradient is for learned positions and saliency."""
+    monkeypatch.setattr(
+        fast_cross_attention, "chunk_plan", lambda dtype: ChunkPlan(0, jnp.float32, 2 + sum(tile))
+    )
+    monkeypatch.setattr(fast_cross_attention, "_attend_by_axis", None)
+    assert largest_tile(grid, sum(tile)) == tile
+
+    def loss(layer, latents, data, suffix):
+        tokens = on_grid(data, 2, "linear").with_suffix(suffix)
+        return jnp.sin(layer(latents, [tokens], Noise())).mean(axis=1).sum()
+
+    value_and_grad = nnx.jit(nnx.value_and_grad(loss, argnums=(0, 1, 2, 3)))
+    inputs = (normal(2, 64, 8), 2 + normal(2, *grid, 2), normal(17 - 5 * len(grid)))
+    tiled = value_and_grad(cross_attention_layer(FastCrossAttention), *inputs)
+    textbook = value_and_grad(cross_attention_layer(CrossAttention), *inputs)
+    chex.assert_trees_all_close(tiled, textbook, rtol=0, atol=1e-5)
+    for gradient, expected in zip(tiled[1], textbook[1], strict=True):
+        assert relative_error(gradient, expected) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("grid", "num_channels", "tile"),
+    [((224, 224), 61, (28, 32)), ((223, 223), 61, None), ((50_176,), 61, None), ((16, 28, 28), -320, None)],
+)
+def test_the_largest_tile(grid, num_channels, tile):
+    assert largest_tile(grid, num_channels) == tile
 
 
 def relative_error(actual, expected):

@@ -19,9 +19,9 @@ def constrain_batch(array: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(array, BATCH_SPEC) if _is_split(len(array)) else array
 
 
-def per_shard(
-    function: Callable[..., jax.Array], *arrays: jax.Array, shared: tuple[jax.Array, ...] = ()
-) -> jax.Array:
+def per_shard[Result](
+    function: Callable[..., Result], *arrays: jax.Array, shared: tuple[jax.Array, ...] = ()
+) -> Result:
     """Runs `function` on each device's own examples, followed by the whole of each `shared` array.
 
     The partitioner cannot split a fused kernel or a loop over examples: it would gather the whole batch.

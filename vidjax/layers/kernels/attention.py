@@ -7,10 +7,10 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from vidjax.hardware import cuda_capability
 from vidjax.layers.batch_axis import per_shard
 from vidjax.layers.kernels.blockwise_attention import blockwise
 from vidjax.layers.kernels.platforms import by_platform
+from vidjax.layers.kernels.tensor_cores import cudnn_takes
 
 type Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
@@ -48,15 +48,6 @@ def head_by_head(query: jax.Array, key: jax.Array, value: jax.Array, *, plain: K
     heads = [jnp.moveaxis(array, 2, 0)[..., None, :] for array in (query, key, value)]  # [heads, B, N, 1, d]
     attended = jax.lax.map(jax.checkpoint(lambda head: plain(*head)), heads)
     return jnp.moveaxis(attended[..., 0, :], 0, 2)
-
-
-def cudnn_takes(head_size: int) -> bool:
-    """Whether cuDNN's flash attention can run here. It raises, rather than falls back, when it cannot."""
-    capability = cuda_capability()
-    # JAX lets larger heads through on later cards too, but nothing here has been compiled for those.
-    is_hopper = 9 <= capability < 10
-    max_head_size = 256 if is_hopper else 128
-    return capability >= 8 and head_size % 8 == 0 and head_size <= max_head_size
 
 
 def cudnn(

@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from vidjax.layers.kernels.platforms import expected_platform
+from vidjax.layers.kernels.tensor_cores import cudnn_takes
+
+_FUSED_CHANNELS = 64
 
 
 class ChunkPlan(NamedTuple):
@@ -13,6 +16,7 @@ class ChunkPlan(NamedTuple):
 
     max_values: int  # In a chunk's scores or tokens, for each example.
     matmul_dtype: jax.typing.DTypeLike  # Of the operands. Sums are float32.
+    fused_channels: int = 0  # Tokens that can be made this narrow take fused attention, and no chunks.
 
 
 def chunk_plan(dtype: jax.typing.DTypeLike) -> ChunkPlan:
@@ -20,7 +24,9 @@ def chunk_plan(dtype: jax.typing.DTypeLike) -> ChunkPlan:
     if expected_platform() == "cuda":
         # Each chunk costs a dozen kernel launches. Float16 has too little range for the gradients of weights
         # that are spread over so many tokens.
-        return ChunkPlan(2**25, jnp.bfloat16 if dtype == jnp.bfloat16 else jnp.float32)
+        if dtype != jnp.bfloat16:
+            return ChunkPlan(2**25, jnp.float32)
+        return ChunkPlan(2**25, jnp.bfloat16, _FUSED_CHANNELS if cudnn_takes(_FUSED_CHANNELS) else 0)
     return ChunkPlan(2**20, jnp.float32)  # The scores stay in a CPU's cache.
 
 
