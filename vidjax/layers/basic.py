@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from vidjax.layers.kernels.cpu_matmul import cpu_matmul
 from vidjax.layers.kernels.platforms import expected_platform
 from vidjax.layers.matmuls import matmul
 
@@ -17,7 +18,8 @@ type _Layer = Callable[[jax.Array], jax.Array]
 class Dense(nnx.Linear):
     def __call__(self, inputs: jax.Array) -> jax.Array:  # type: ignore[override]
         def project(rows: jax.Array) -> jax.Array:
-            outputs = matmul(rows, self.kernel[...].astype(rows.dtype))
+            multiply = cpu_matmul if expected_platform() == "cpu" else matmul
+            outputs = multiply(rows, self.kernel[...].astype(rows.dtype))
             return outputs if self.bias is None else outputs + self.bias[...].astype(rows.dtype)
 
         return _on_rows(project, inputs)

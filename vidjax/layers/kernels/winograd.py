@@ -55,7 +55,7 @@ def _convolve(clips: jax.Array, kernel: jax.Array, transposed: bool = False) -> 
         inputs = [term for part in inputs for term in _input_terms(part, axis)]
         taps = [term for part in taps for term in _kernel_terms(part, axis - 1)]
     matmuls = [
-        cpu_matmul(part, tap[0, 0, 0].T if transposed else tap[0, 0, 0], may_transpose=False)
+        cpu_matmul(part, tap[0, 0, 0].T if transposed else tap[0, 0, 0])
         for part, tap in zip(inputs, taps, strict=True)
     ]
     for axis in reversed(axes):
