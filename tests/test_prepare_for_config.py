@@ -51,6 +51,32 @@ def test_clips_show_the_same_frames_and_decode_few_others(raw, tmp_path, monkeyp
         assert np.abs(np.float32(actual) - expected).mean() < 5
 
 
+@pytest.mark.parametrize(("quality", "codec"), [(1, "h264"), (13, "h264"), (14, "mpeg4"), (51, "mpeg4")])
+def test_any_frame_decodes_alone_as_it_does_in_turn(tmp_path, quality, codec):
+    """Cuts must not move a keyframe, and a still picture must not cost a packet its frame."""
+    rng = np.random.default_rng(0)
+    scenes = [rng.integers(256, size=(50, 70, 3), dtype=np.uint8) // divisor for divisor in (1, 255, 2, 9)]
+    (tmp_path / "raw/a").mkdir(parents=True)
+    pictures = [scenes[index // 5 % 4] for index in range(43)]
+    (tmp_path / "raw/a/cuts.mp4").write_bytes(encode("mp4", "libx264", pictures))
+    example = prepared(tmp_path / "raw", tmp_path / "out", clips=VideoClips(stride=1), quality=quality)
+    assert example.storage.codec == codec
+    video = example.storage.footage(example.path, 25)
+    in_turn = video.read(np.arange(43))
+    for index in range(43):
+        assert np.array_equal(video.read([index])[0], in_turn[index])
+    expected = vidjax.data.read_video(tmp_path / "raw/a/cuts.mp4").mean(axis=(1, 2, 3))
+    np.testing.assert_allclose(in_turn.mean(axis=(1, 2, 3)), expected, atol=5)
+
+
+def test_a_better_quality_is_closer_to_the_original(raw, tmp_path):
+    errors = []
+    for quality in (8, 14, 20, 32):
+        example = prepared(raw, tmp_path / str(quality), clips=CLIPS, quality=quality)
+        errors.append(np.mean((np.float32(CLIPS.views(example)) - CLIPS.views(Example(example.path))) ** 2))
+    assert errors == sorted(set(errors))
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [

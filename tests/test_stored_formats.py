@@ -83,8 +83,9 @@ def test_version_2_opens_keeps_its_hold_out_and_resumes(tmp_path, command):
     assert_close(losses(run), expected["losses_when_resumed"], 2e-3)
 
 
-def test_data_prepared_for_a_config_opens_with_its_frames_in_order():
-    stored = STORED.with_name("version_3")
+@pytest.mark.parametrize("version", [3, 4])
+def test_data_prepared_for_a_config_opens_with_its_frames_in_order(version):
+    stored = STORED.with_name(f"version_{version}")
     expected = json.loads((stored / "expected.json").read_text())
     examples = open_dataset(stored / "prepared", "video").for_evaluation("all")
     assert [list(example.labels) for example in examples] == expected["labels"]

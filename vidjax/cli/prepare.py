@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="keeps only what this config reads; --config.a.b=VALUE sets a field",
     )
     parser.add_argument("--short-side", type=int, help="larger videos shrink to this (default: 256)")
-    parser.add_argument("--quality", type=int, help="x264's CRF: lower is better and larger (default: 20)")
+    parser.add_argument("--quality", type=int, help="as x264's CRF: lower is better and larger (default: 20)")
     parser.add_argument("--fps", type=float, help="the rate of frame folders and JPEG records (default: 25)")
 
 

@@ -30,7 +30,7 @@ _FIELDS_THAT_DECIDE_WHAT_IS_READ = (
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """`quality` is x264's CRF, where lower is better. `fps` is for frames that have no timestamps.
+    """`quality` is as x264's CRF, where lower is better. `fps` is for frames that have no timestamps.
 
     With `clips`, only the size and the frames that they read are kept, whatever `short_side` and `fps` are.
     """

@@ -55,6 +55,8 @@ def open_working_frames(
         source = _frame_source(footage)
         if source is None:
             return footage
+        if folder is None and source.has_plain_frames and working_size(source.size) == source.size:
+            return footage
         original = _Original(source.timestamps, source.duration, source.geometry, open_original, footage)
     return _WorkingFrames(example, original, working_size(original.geometry.size), fps, folder)
 

@@ -17,6 +17,9 @@ type NumberedFrames = Iterator[tuple[int, av.VideoFrame]]
 class FrameSource(abc.ABC):
     """`Footage` that is drawn from the frames of `decode`."""
 
+    # Whether every frame is known to be planar and top-down, so that only shrinking could change it.
+    has_plain_frames = False
+
     def __init__(self, name: str, timestamps: np.ndarray, duration: float, geometry: Geometry):
         self.name = name
         self.timestamps = timestamps

@@ -13,7 +13,7 @@ import io
 import itertools
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any, Final, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import av
 import numpy as np
@@ -27,6 +27,7 @@ from vidjax.data.media.geometry import Geometry
 from vidjax.data.names import digest
 from vidjax.data.recordings.identity import make_identity
 from vidjax.data.sampling import Size
+from vidjax.data.sources.packed_codecs import Codec, encode, fastest_codec, open_decoder
 from vidjax.data.storage import MAX_PRELOADED_BYTES, Footage, Reduction, Storage
 from vidjax.errors import MediaError, naming
 from vidjax.storage import (
@@ -36,7 +37,6 @@ from vidjax.storage import (
 
 GROUP = 16
 _GROUP_FOR_CLIPS = 8  # A clip decodes half a group that it does not show.
-CODEC: Final = "h264"
 _ROW = np.dtype([("timestamp", "<f8"), ("offset", "<u8"), ("length", "<u4"), ("checksum", "<u4")])
 _AUDIO_RATE = 48_000
 _AUDIO_BIT_RATE = 64_000
@@ -72,6 +72,7 @@ class Packed(Storage):
     source_signature: str
     source_identity: str | None = None
     group: int = GROUP
+    codec: Codec = "h264"
     source_size: Size | None = None
     kept_fps: float | None = None
     short_side: int | None = None
@@ -128,6 +129,8 @@ class Packed(Storage):
 
 
 class _PackedVideo(FrameSource):
+    has_plain_frames = True
+
     def __init__(self, packed: Packed, name: str):
         data = packed.read(name, packed.offset, packed.table_end - packed.offset)
         if zlib.crc32(data) != packed.table_checksum:
@@ -141,8 +144,7 @@ class _PackedVideo(FrameSource):
 
     def decode(self, indices: np.ndarray) -> NumberedFrames:
         wanted = set(indices.tolist())
-        decoder = av.CodecContext.create(CODEC, "r")
-        decoder.thread_count = 1
+        decoder = open_decoder(self._packed.codec)
         for start, stop in self._runs(indices):
             for index, packet in self._packets(start, stop):
                 (frame,) = decoder.decode(packet)
@@ -168,7 +170,7 @@ class _PackedVideo(FrameSource):
         indices = self._frame_of_packet[start:stop]
         rows = self.table[indices].tolist()
         begin = rows[0][1]
-        data = self._packed.read(self.name, begin, rows[-1][1] + rows[-1][2] - begin)
+        data = memoryview(self._packed.read(self.name, begin, rows[-1][1] + rows[-1][2] - begin))
         for index, (_, offset, length, checksum) in zip(indices.tolist(), rows, strict=True):
             payload = data[offset - begin : offset - begin + length]
             if zlib.crc32(payload) != checksum:
@@ -215,12 +217,15 @@ def pack(
             if len(indices) < indices[-1] - indices[0] + 1:
                 fields["kept_fps"] = needs.fps
         height, width = (max(2, 2 * round(side / 2)) for side in size)  # 4:2:0 needs even sides.
+        codec: Codec = "h264"
+        if needs:
+            fields["codec"] = codec = fastest_codec((height, width), quality)
 
         batches = _batches(phases, (height, width))
         images = itertools.chain.from_iterable(
             video.read(indices[batch], size=(height, width), precise=True) for batch in batches
         )
-        packets = _encode(images, (height, width), quality, group)
+        packets = encode(images, (height, width), codec, quality, group)
         table = np.zeros(len(indices), _ROW)
         for row, packet in zip(np.concatenate(batches), packets, strict=True):
             table[row] = (video.timestamps[indices[row]], shard.tell(), len(packet), zlib.crc32(packet))
@@ -254,27 +259,6 @@ def _batches(phases: np.ndarray, size: Size) -> list[np.ndarray]:
         start + np.argsort(phases[start : start + count], kind="stable")
         for start in range(0, len(phases), count)
     ]
-
-
-def _encode(images: Iterator[np.ndarray], size: Size, quality: int, group: int) -> Iterator[bytes]:
-    encoder = av.CodecContext.create("libx264", "w")
-    encoder.height, encoder.width = size
-    encoder.pix_fmt = "yuv420p"
-    encoder.thread_count = 1
-    encoder.time_base = av.AVRational(1, 25)  # Only for rate control: the table has the times.
-    encoder.framerate = 25
-    encoder.options = {
-        "crf": str(quality),
-        "preset": "veryfast",
-        "tune": "fastdecode",
-        "x264-params": f"keyint={group}:min-keyint={group}:scenecut=0:bframes=0:repeat-headers=1"
-        ":cpu-independent=1",  # With AVX-512, the output otherwise differs from one run to the next.
-    }
-    for number, pixels in enumerate(images):
-        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-        frame.pts = number
-        yield from map(bytes, encoder.encode(frame))
-    yield from map(bytes, encoder.encode())
 
 
 def _encode_audio(samples: np.ndarray) -> bytes:

@@ -15,8 +15,8 @@ from vidjax.storage import (
 from vidjax.storage.records import read_record
 
 FORMAT = "vidjax prepared dataset"
-VERSION = 3
-VERSION_WITHOUT_CONFIG = 2  # Version 3 adds only what preparing for a config needs.
+VERSION = 4
+VERSION_WITHOUT_CONFIG = 2  # Later versions add only what preparing for a config needs.
 # The second exists while the dataset is being written, and the first once it is whole.
 RECORD_FILE = "prepared.json"
 PLAN_FILE = "preparing.json"
