@@ -111,9 +111,7 @@ def _attend_to_group(
     if tokens.order is not None:
         folded_query = folded_query[..., np.argsort(tokens.order)]
     stored = Tokens(tokens.data.astype(jnp.float32), [jnp.asarray(features) for features in tokens.axes])
-    has_fused_shape = num_queries >= MIN_FUSED_LENGTH and num_queries % 2 == 0
-    tile = largest_tile(tokens.data.shape[1:-1], plan.fused_channels - tokens.data.shape[-1])
-    if tile and has_fused_shape:
+    if tile := _fused_tile(tokens, num_queries, plan):
         sums = _attend_by_tiles(folded_query, stored, epsilon, tile, plan.matmul_dtype)
     elif is_by_axis:
         sums = _attend_by_axis(folded_query, stored, epsilon, num_chunks)
@@ -122,6 +120,14 @@ def _attend_to_group(
     if tokens.order is not None:
         sums = sums._replace(token_sum=sums.token_sum[..., np.array(tokens.order)])
     return sums
+
+
+def _fused_tile(tokens: Tokens, num_queries: int, plan: ChunkPlan) -> tuple[int, ...] | None:
+    """For tokens that are mostly position, if the fused kernel takes so many queries."""
+    data_width, *axis_widths = tokens.widths
+    if sum(axis_widths) <= data_width or num_queries < MIN_FUSED_LENGTH or num_queries % 2:
+        return None
+    return largest_tile(tokens.data.shape[1:-1], plan.fused_channels - data_width)
 
 
 def _attend_to_whole_tokens(
@@ -169,6 +175,9 @@ def _attend_by_tiles(
     query: jax.Array, tokens: Tokens, epsilon: float, tile: tuple[int, ...], dtype: jax.typing.DTypeLike
 ) -> _SoftmaxSums:
     """With step 3, in a fused kernel."""
+    # The LayerNorm ignores a shift of all channels. Without this one, a large mean would take the precision.
+    shift = jnp.concatenate([features.mean(axis=0) for features in tokens.axes]).mean()
+    tokens = jax.tree.map(lambda part: part - jax.lax.stop_gradient(shift), tokens)
     data_query, axis_scores = _split_query(query, tokens)
     _, inverse_std = _statistics(tokens, epsilon)
     sums = tile_sums(data_query, axis_scores, tokens.data, inverse_std, tile=tile, dtype=dtype)

@@ -23,6 +23,7 @@ from tests.perceiver_models import SMALL, normal, with_random_weights
 from tests.support import assert_close
 from vidjax.config import load_config
 from vidjax.layers import Noise, TransformerShape
+from vidjax.layers.kernels import grouping
 from vidjax.layers.kernels.grouping import ChunkPlan
 from vidjax.model.blueprint import Blueprint
 from vidjax.model.calls import Call
@@ -74,6 +75,7 @@ def test_fast_cross_attention_equals_the_textbook_in_value_and_gradient(monkeypa
     chex.assert_trees_all_close(fast, textbook, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grid", "tile"), [((8, 64), (8, 32)), ((16, 8, 12), (16, 8, 12)), ((32, 32, 2), (16, 16, 2))]
 )
@@ -112,14 +114,21 @@ def relative_error(actual, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("in_tiles", [False, True])
 @pytest.mark.parametrize(("sharpness", "offset"), [(0.05, 0), (1, 30)])
-def test_a_gpus_bfloat16_matmuls_are_about_as_accurate_as_float32_ones(sharpness, offset):
+def test_a_gpus_bfloat16_matmuls_are_about_as_accurate_as_float32_ones(
+    monkeypatch, sharpness, offset, in_tiles
+):
     """Both start from bfloat16 latents. Attention is almost even, or sharp over tokens with a mean."""
     layer = with_random_weights(
         lambda rngs: FastCrossAttention(
             TransformerShape(32, 1, 1, 32), 37, width=32, num_heads=1, residual=False, rngs=rngs
         )
     )
+    if in_tiles:  # The plain kernel then runs, and rounds where cuDNN's does.
+        monkeypatch.setattr(grouping, "cudnn_takes", lambda head_size: True)
+        monkeypatch.setattr(fast_cross_attention, "MIN_FUSED_LENGTH", 16)
+        monkeypatch.setattr(fast_cross_attention, "_attend_to_whole_tokens", None)
     layer.token_norm.scale[...] += 1
     layer.query.kernel[...] *= sharpness
     latents = normal(2, 16, 32).astype(jnp.bfloat16)
