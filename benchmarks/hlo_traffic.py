@@ -81,8 +81,14 @@ class Program:
                 instruction.attribute(r'op_name="(.*?)"'),
                 count,
                 num_bytes,
-                is_matmul=instruction.opcode == "custom-call" or "gemm" in instruction.name,
+                is_matmul=self._is_matmul(instruction),
             )
+
+    def _is_matmul(self, kernel: _Instruction) -> bool:
+        """A library call that reads a slice of its operand comes wrapped in a fusion."""
+        fused = self._computations.get(kernel.attribute(r"calls=%([\w.-]+)"), {})
+        calls_library = any(each.opcode == "custom-call" for each in (kernel, *fused.values()))
+        return calls_library or "gemm" in kernel.name
 
     def _executed(
         self, computation: str = "ENTRY", count: float = 1

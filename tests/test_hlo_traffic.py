@@ -22,6 +22,12 @@ PROGRAM = """HloModule jit_step
   ROOT %updated = f32[4,8]{1,0} dynamic-update-slice(%all, %row, %index, %index)
 }
 
+%sliced_matmul (all: f32[4,8]) -> f32[1,1] {
+  %all = f32[4,8]{1,0} parameter(0)
+  %row = f32[1,8]{1,0} slice(%all), slice={[0:1], [0:8]}
+  ROOT %product = f32[1,1]{1,0} custom-call(%row, %row), custom_call_target="__cublas$lt$matmul"
+}
+
 %body (rows: f32[4,8]) -> f32[4,8] {
   %rows = f32[4,8]{1,0} parameter(0)
   %zero = s32[] constant(0)
@@ -43,6 +49,7 @@ ENTRY %main (x: bf16[4,8], flag: pred[]) -> f32[4,8] {
   %flag = pred[] parameter(1)
   %matmul = (bf16[4,4]{1,0}, s8[16]{0}) custom-call(%x, %x), custom_call_target="__cublas$lt$matmul"
   %cast = f32[4,8]{1,0} fusion(%x), kind=kLoop, calls=%double, metadata={op_name="jit(step)/convert"}
+  %wrapped = f32[1,1]{1,0} fusion(%cast), kind=kCustom, calls=%sliced_matmul
   %loop = f32[4,8]{1,0} while(%cast), body=%body, backend_config={"known_trip_count":{"n":"3"}}
   ROOT %either = f32[4,8]{1,0} conditional(%flag, %loop, %loop), branch_computations={%copying, %passing}
 }
@@ -55,6 +62,7 @@ def test_each_kernel_is_counted_with_its_launches_and_bytes():
     assert counts == {
         "matmul": (1, 64 + 64 + 32 + 16, True),  # Both operands, the result and the workspace.
         "cast": (1, 64 + 128, False),
+        "wrapped": (1, 32 + 4, True),
         "read": (3, 32 + 4 + 32, False),  # One row and the index are read, and the row is written.
         "write": (3, 32 + 4 + 32, False),  # In place, so the other rows stay where they are.
         "copied": (0.5, 128 + 128, False),
