@@ -20,10 +20,7 @@ _BLOCK_VALUES = 2_000_000
 
 
 def conv3d_as_matmuls(clips: jax.Array, kernel: jax.Array, strides: Triple, margins: Margins) -> jax.Array:
-    """Convolves [B, T, H, W, C] with [t, h, w, C, D].
-
-    Not for GPUs: XLA overlooks the strides of a slice that it fuses into a Triton matmul, and aborts.
-    """
+    """Convolves [B, T, H, W, C] with [t, h, w, C, D]."""
     if suits_winograd(clips, kernel, strides):
         return per_shard(winograd, clips, shared=(kernel,))
     if kernel.shape[1:3] == (1, 1):
