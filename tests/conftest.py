@@ -24,6 +24,8 @@ os.environ.update(
 os.environ.setdefault(
     "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
 )
+# The peers download too, and lack the limit that `vidjax.storage.hub` puts on this.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
 # Each core has a worker already, and OpenBLAS's idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # With these on, the path of the cache is part of each program's key, and no two workers would share one.

@@ -1,10 +1,12 @@
 """Models taken elsewhere, and brought back."""
 
 import dataclasses
+import http.server
 import json
 import os
 import subprocess
 import sys
+import threading
 
 import huggingface_hub
 import jax
@@ -225,6 +227,30 @@ def test_the_export_runs_transformers_where_it_is_installed(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("by running transformers on them") == 2
+
+
+def test_a_mirror_with_a_timeout_of_decades_is_asked(tmp_path):
+    paths = []
+
+    class EmptyMirror(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            paths.append(self.path)
+            self.send_error(404)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), EmptyMirror) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_ETAG_TIMEOUT": "1500000000",
+            "HF_HOME": str(tmp_path),
+        }
+        program = "from vidjax.storage.hub import Repository; print(Repository('a/b').fetch('c'))"
+        result = subprocess.run(
+            [sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True
+        )
+        server.shutdown()
+    assert result.stdout == "None\n", result.stderr
+    assert "/a/b/resolve/main/c" in paths
 
 
 def test_a_saved_model_opens_by_its_hub_name(trained, videos, tmp_path, monkeypatch):

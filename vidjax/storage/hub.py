@@ -8,6 +8,8 @@ from vidjax.errors import UserError
 WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".msgpack", ".pyth", ".tar.gz")
 _USUAL_FOLDERS = ("runs/", "models/", "checkpoints/")
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
+# Users of mirrors set HF_HUB_ETAG_TIMEOUT to decades, and the Hub's client overflows past 24 days.
+_MAX_TIMEOUT_SECONDS = 86_400
 
 
 class Repository:
@@ -27,7 +29,9 @@ class Repository:
 
     def fetch(self, file: str) -> Path | None:
         import huggingface_hub as hub
+        from huggingface_hub import constants
 
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _MAX_TIMEOUT_SECONDS)
         try:
             return Path(hub.hf_hub_download(self.name, file))
         except (
