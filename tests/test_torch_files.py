@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support import PEER_PYTHON, needs_peers
+from vidjax import UserError
+from vidjax.converting.containers import read_container
 
 pytestmark = [needs_peers, pytest.mark.slow]
 
@@ -33,6 +35,22 @@ for name, extra in extras.items():
             numpy.savez(folder / "read.npz", **read_container(str(folder / "a.pth")).tensors)
         except UserError as error:
             (folder / "error.txt").write_text(str(error))
+
+shared = torch.arange(24.0)
+layer = torch.nn.BatchNorm1d(2)
+optimiser = torch.optim.SGD(layer.parameters(), 0.1)
+every_kind = dict(
+    layer=layer.state_dict(),
+    schedule=torch.optim.lr_scheduler.MultiStepLR(optimiser, [3]).state_dict(),
+    parameter=layer.weight,
+    part=shared[5:17].view(3, 4)[:, 1::2],
+    expanded=shared[:2].expand(3, 2),
+    empty=shared[24:],
+    **{str(dtype): shared.to(dtype) for dtype in (torch.half, torch.double, torch.int16, torch.bool)},
+)
+for zipped in (True, False):
+    torch.save(every_kind, f"{zipped}.pth", _use_new_zipfile_serialization=zipped)
+    numpy.savez(f"{zipped}.npz", **read_container(f"{zipped}.pth").tensors)
 """
 
 
@@ -67,3 +85,17 @@ def test_numpy_scores_beside_the_weights_are_passed_over(zipped, results):
 def test_any_other_object_is_refused_by_name(zipped, results):
     message = (results / f"path-{zipped}" / "error.txt").read_text()
     assert "a.pth holds a Python object (pathlib." in message
+
+
+def test_the_old_format_gives_what_pytorch_reads_from_the_new(results):
+    old, new = (dict(np.load(results / f"{zipped}.npz")) for zipped in (False, True))
+    assert len(new) == 13
+    np.testing.assert_equal(old, new)
+
+
+def test_an_old_file_that_is_cut_anywhere_is_refused(results, tmp_path):
+    data = (results / "False.pth").read_bytes()
+    for length in range(1, len(data), 7):
+        (tmp_path / "cut.pth").write_bytes(data[:length])
+        with pytest.raises(UserError, match=r"cut\.pth starts like a PyTorch file|holds a Python object"):
+            read_container(tmp_path / "cut.pth")

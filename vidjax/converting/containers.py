@@ -21,6 +21,7 @@ import numpy as np
 import safetensors
 
 from vidjax import storage
+from vidjax.converting.legacy_torch import read_legacy_torch
 from vidjax.data.names import natural_order
 from vidjax.errors import UserError, listing
 from vidjax.storage.hub import WEIGHT_SUFFIXES, Repository
@@ -145,6 +146,11 @@ def _read_tensors(path: Path) -> Tensors:
     except UserError:
         raise
     except Exception as error:  # Each library has exceptions of its own for a damaged file.
+        if isinstance(error, pickle.UnpicklingError) and (refused := re.search(r"GLOBAL (\S+)", str(error))):
+            raise UserError(
+                f"{path} holds a Python object ({refused[1]}), and loading those can run code. "
+                "Save its weights alone, with torch.save(state_dict, path) or as safetensors."
+            ) from error
         cause = str(error).partition("\n")[0][:200]
         raise UserError(
             f"{path} starts like {kind} but cannot be read; it may be cut short ({cause})."
@@ -168,7 +174,7 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Mapping[str, Any]]]:
     if start.startswith(b"PK"):
         return "a NumPy or PyTorch archive", _read_archive
     if start[:1] == b"\x80":
-        return "a PyTorch file", _read_torch
+        return "a PyTorch file", read_legacy_torch
     if b"\x81" <= start[:1] <= b"\x8f" or start[:1] == b"\xde":  # A msgpack map.
         return "a Flax checkpoint", lambda path: flax.serialization.msgpack_restore(path.read_bytes())
     if start.startswith(b"version https://git-lfs"):
@@ -221,16 +227,8 @@ def _read_torch(path: Path) -> Mapping[str, Any]:
             return {key: to_numpy(item) for key, item in value.items()}
         return value.detach().float().numpy() if isinstance(value, torch.Tensor) else value
 
-    try:
-        with torch.serialization.safe_globals(_plain_data_types()):
-            return to_numpy(torch.load(path, map_location="cpu", weights_only=True))
-    except pickle.UnpicklingError as error:
-        if not (refused := re.search(r"GLOBAL (\S+)", str(error))):
-            raise
-        raise UserError(
-            f"{path} holds a Python object ({refused[1]}), and loading those can run code. "
-            "Save its weights alone, with torch.save(state_dict, path) or as safetensors."
-        ) from error
+    with torch.serialization.safe_globals(_plain_data_types()):
+        return to_numpy(torch.load(path, map_location="cpu", weights_only=True))
 
 
 def _plain_data_types() -> list[Any]:
