@@ -107,6 +107,7 @@ def as_dictionary(items):
 def test_a_resumed_run_continues_its_wandb_run(videos, tmp_path):
     import wandb
 
+    wandb.teardown()  # A session that an earlier test began would ignore this one's folder.
     try:
         with pytest.raises(Stopped):
             train(videos, tmp_path / "run", [stop_at_step_2], wandb="lab/videos")

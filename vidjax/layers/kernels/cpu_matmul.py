@@ -23,7 +23,9 @@ def cpu_matmul(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
     """[..., C] times [C, D]."""
     rows = jax.lax.collapse(inputs, 0, -1)
     block_rows = largest_divisor(len(rows), at_most=_MAX_BLOCK_ROWS)
-    if _MIN_BLOCK_ROWS <= block_rows < len(rows) and min(kernel.shape) <= _MAX_WIDTH:
+    # Blocks that straddle two devices would make each gather the whole batch.
+    is_on_one_device = jax.sharding.get_abstract_mesh().size <= 1
+    if is_on_one_device and _MIN_BLOCK_ROWS <= block_rows < len(rows) and min(kernel.shape) <= _MAX_WIDTH:
         outputs = custom_gradient(_forward, functools.partial(_backward, block_rows=block_rows))(rows, kernel)
     else:
         outputs = matmul(rows, kernel)
