@@ -127,7 +127,10 @@ def _fused_tile(tokens: Tokens, num_queries: int, plan: ChunkPlan) -> tuple[int,
     data_width, *axis_widths = tokens.widths
     if sum(axis_widths) <= data_width or num_queries < MIN_FUSED_LENGTH or num_queries % 2:
         return None
-    return largest_tile(tokens.data.shape[1:-1], plan.fused_channels - data_width)
+    grid = tokens.data.shape[1:-1]
+    if math.prod(grid) * plan.fused_channels > plan.max_values:  # All tiles are in memory at once.
+        return None
+    return largest_tile(grid, plan.fused_channels - data_width)
 
 
 def _attend_to_whole_tokens(

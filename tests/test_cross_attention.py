@@ -80,9 +80,9 @@ def test_fast_cross_attention_equals_the_textbook_in_value_and_gradient(monkeypa
     ("grid", "tile"), [((8, 64), (8, 32)), ((16, 8, 12), (16, 8, 12)), ((32, 32, 2), (16, 16, 2))]
 )
 def test_tiles_equal_the_textbook_in_value_and_gradient(monkeypatch, grid, tile):
-    """What GPUs run in bfloat16, but unrounded. The tokens' gradient is for learned positions and saliency."""
+    """What GPUs run in bfloat16, but unrounded. The tokens' gradient is for learned positions."""
     monkeypatch.setattr(
-        fast_cross_attention, "chunk_plan", lambda dtype: ChunkPlan(0, jnp.float32, 2 + sum(tile))
+        fast_cross_attention, "chunk_plan", lambda dtype: ChunkPlan(2**25, jnp.float32, 2 + sum(tile))
     )
     monkeypatch.setattr(fast_cross_attention, "_attend_by_axis", None)
     assert largest_tile(grid, sum(tile)) == tile

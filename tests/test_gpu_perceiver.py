@@ -18,8 +18,7 @@ from vidjax.workflows.compiling import compile_without_device
 pytestmark = [pytest.mark.compiler, needs_compiler]
 
 
-def test_each_device_trains_on_two_million_inputs_in_little_memory():
-    shape = (32, 256, 256, 3)
+def gradient_on_two_devices(shape):
     sizes = {"num_cross_attends": 1, "num_towers": 0}
     blueprint = Blueprint(
         lambda rngs: Perceiver(input_shape=shape, modality=Call(Patches), **sizes, rngs=rngs)
@@ -35,7 +34,18 @@ def test_each_device_trains_on_two_million_inputs_in_little_memory():
         clips = jax.ShapeDtypeStruct((2, *shape), jnp.float32, sharding=sharding.batch_sharding(mesh))
         lowered = jax.jit(jax.grad(loss)).lower(blueprint.shapes, clips)
         compiled, _ = compile_without_device(lowered, ACCELERATORS["h100"])
+    return compiled
 
+
+def test_each_device_attends_to_its_own_image_and_stores_no_scores():
+    text = gradient_on_two_devices((224, 224, 3)).as_text()
+    assert len(re.findall(r'custom_call_target="__cudnn\$fmhaSoftmax', text)) == 2  # Forward and backward.
+    assert "all-gather" not in text
+    assert not re.search(r"512,(56,896|50176)\]", text)
+
+
+def test_each_device_trains_on_two_million_inputs_in_little_memory():
+    compiled = gradient_on_two_devices((32, 256, 256, 3))
     assert compiled.memory_analysis().temp_size_in_bytes < 1e9  # All the scores would take 4 GB.
     assert "all-gather" not in compiled.as_text()
     assert re.search(r"bf16\[(1,)?512,65536\]", compiled.as_text())  # One frame's attention weights.
