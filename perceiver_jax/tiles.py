@@ -100,5 +100,5 @@ def _tile_tokens(data: jax.Array, inverse_std: jax.Array, tile: tuple[int, ...])
     one_hots = np.concatenate(
         [np.eye(side)[place] for side, place in zip(tile, places, strict=True)], axis=-1
     )
-    one_hots = jnp.broadcast_to(one_hots[:, None], (*data.shape[:-1], sum(tile)))
-    return jnp.concatenate([data, one_hots], axis=-1) * inverse_std
+    positions = jnp.broadcast_to(one_hots[:, None], (*data.shape[:-1], sum(tile)))
+    return jnp.concatenate([data, positions], axis=-1) * inverse_std

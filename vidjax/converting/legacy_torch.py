@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
-_STORAGE_TYPES = {
+_STORAGE_TYPES: dict[str, Any] = {
     "torch.DoubleStorage": np.float64,
     "torch.FloatStorage": np.float32,
     "torch.HalfStorage": np.float16,

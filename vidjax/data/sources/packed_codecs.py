@@ -4,7 +4,7 @@ H.264 is the smaller. MPEG-4 Part 2, at about the same quality, decodes in two t
 """
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import av
 import numpy as np
@@ -56,7 +56,7 @@ def encode(
     yield from map(bytes, encoder.encode())
 
 
-def _x264_options(quality: int, group: int) -> dict[str, str]:
+def _x264_options(quality: int, group: int) -> dict[str, Any]:
     return {
         "crf": str(quality),
         "preset": "veryfast",
@@ -66,7 +66,7 @@ def _x264_options(quality: int, group: int) -> dict[str, str]:
     }
 
 
-def _mpeg4_options(quality: int, group: int) -> dict[str, str]:
+def _mpeg4_options(quality: int, group: int) -> dict[str, Any]:
     quantiser = str(_quantiser(quality))
     return {
         "qmin": quantiser,
