@@ -21,6 +21,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from perceiver_jax.tokens import align_with_axis
 from vidjax.layers import per_shard
 from vidjax.layers.kernels.tensor_cores import CHANNEL_GROUP
 from vidjax.layers.kernels.token_means import weighted_token_means
@@ -80,8 +81,8 @@ def _tile_queries(
     leading = data_query.shape[:2]
     parts = [data_query.reshape(*leading, *[1] * len(counts), -1)]
     for axis, scores in enumerate(axis_scores):
-        along_axis = [count if other == axis else 1 for other, count in enumerate(counts)]
-        parts.append(scores.reshape(*leading, *along_axis, -1))
+        by_tile = scores.reshape(*leading, counts[axis], -1)
+        parts.append(align_with_axis(by_tile, axis, len(counts), trailing=1))
     parts = [jnp.broadcast_to(part, (*leading, *counts, part.shape[-1])) for part in parts]
     return jnp.concatenate(parts, axis=-1).reshape(*leading, math.prod(counts), -1)
 

@@ -93,7 +93,6 @@ def distance(gradient, expected):
 def test_float32(config):
     loss, gradient = loss_and_gradient(config, "gpu", jnp.float32)
     expected_loss, expected = loss_and_gradient(config, "cpu", jnp.float32)
-    print(config, "float32", loss, expected_loss, distance(gradient, expected))
     assert loss == pytest.approx(expected_loss, rel=1e-4)
     assert distance(gradient, expected) < 1e-2
 
@@ -103,7 +102,6 @@ def test_bfloat16_rounds_no_worse_than_on_a_cpu(config):
     loss, gradient = loss_and_gradient(config, "gpu", jnp.bfloat16)
     expected_loss, expected = loss_and_gradient(config, "cpu", jnp.float32)
     _, rounded = loss_and_gradient(config, "cpu", jnp.bfloat16)
-    print(config, "bfloat16", loss, expected_loss, distance(gradient, expected), distance(rounded, expected))
     assert loss == pytest.approx(expected_loss, rel=2e-2)
     assert distance(gradient, expected) < 2 * distance(rounded, expected)
 
