@@ -7,6 +7,7 @@ import signal
 import time
 
 import chex
+import numpy as np
 import pytest
 
 import vidjax
@@ -14,6 +15,7 @@ from tests import jobs
 from tests.support import final_weights, flags, losses, snapshot, train
 from vidjax import UserError
 from vidjax.checkpoints.run import Run
+from vidjax.training import resuming
 
 LONGER = {"num_steps": 150, "checkpoint_every": 10, "eval_every": 40}
 
@@ -150,3 +152,9 @@ def test_safe_changes_are_named_and_recorded_even_after_the_data_moves(run_copy,
     record = Run(run_copy).read()
     assert (record["config"]["num_steps"], record["config"]["backbone.factory"]) == (14, "vivit_jax.ViViT")
     assert {"jax", "flax", "vidjax"} <= set(record["versions"])
+
+
+def test_a_package_that_is_not_installed_has_no_version(monkeypatch):
+    monkeypatch.setattr(resuming, "_PACKAGES", ("numpy", "a-checkout"))
+    versions = resuming.describe_software()["versions"]
+    assert (versions["numpy"], versions["a-checkout"]) == (np.__version__, None)

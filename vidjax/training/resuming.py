@@ -63,8 +63,16 @@ def describe_data(dataset: Dataset, roster: Roster) -> dict[str, Any]:
     }
 
 
+def _installed_version(package: str) -> str | None:
+    """None for vidjax itself, when it runs from a checkout that was never installed."""
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def describe_software() -> dict[str, Any]:
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    versions = {name: _installed_version(name) for name in _PACKAGES}
     checkout = Path(__file__).parents[2]
     commit = None
     if (checkout / ".git").exists() and shutil.which("git"):
