@@ -14,6 +14,7 @@ _INSTRUCTION = re.compile(
 _NAME = re.compile(r"%([\w.-]+)")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(?P<bits>\d+)\w*)\[(?P<sides>[\d,]*)\]")
 _KERNELS = ("fusion", "custom-call", "copy")
+_LIBRARY_CALLS = ("custom-call", "convolution")
 
 
 class Kernel(NamedTuple):
@@ -85,9 +86,9 @@ class Program:
             )
 
     def _is_matmul(self, kernel: _Instruction) -> bool:
-        """A library call that reads a slice of its operand comes wrapped in a fusion."""
+        """A 16-bit convolution comes wrapped in a fusion, as does a library call that reads a slice."""
         fused = self._computations.get(kernel.attribute(r"calls=%([\w.-]+)"), {})
-        calls_library = any(each.opcode == "custom-call" for each in (kernel, *fused.values()))
+        calls_library = any(each.opcode in _LIBRARY_CALLS for each in (kernel, *fused.values()))
         return calls_library or "gemm" in kernel.name
 
     def _executed(

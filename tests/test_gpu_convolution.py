@@ -6,7 +6,7 @@ import pytest
 
 from cvrl_jax import R3D
 from tests.compiler import needs_compiler
-from tests.test_gpu_kernels import compiled_gradient
+from tests.test_gpu_kernels import CUDNN_CONVOLUTION, compiled_gradient
 from vidjax.model.blueprint import Blueprint
 
 pytestmark = [pytest.mark.compiler, needs_compiler]
@@ -23,6 +23,6 @@ def test_r3d_trains_on_each_devices_own_clips_without_3d_convolutions_or_scatter
         return blueprint.assemble(weights, jax.random.key(0))(clips)
 
     program = compiled_gradient(features, [(4, *shape)], num_devices=2)
-    assert "__cudnn$conv" in program
+    assert CUDNN_CONVOLUTION["bfloat16"] in program
     for unwanted in ("all-gather", "all-to-all", " scatter(", "dim_labels=bf012", "dim_labels=b012f"):
         assert unwanted not in program

@@ -16,6 +16,8 @@ pytestmark = [pytest.mark.compiler, needs_compiler]
 
 GPUS = [name for name, accelerator in ACCELERATORS.items() if accelerator.gpu]
 FUSED_BACKWARD = "__cudnn$fmhaSoftmaxBackward"
+# XLA gives cuDNN a bfloat16 convolution as a fusion, and a float32 one as a call.
+CUDNN_CONVOLUTION = {"bfloat16": "calls=%conv_fprop_fusion", "float32": "__cudnn$conv"}
 
 
 def compiled_gradient(function, shapes, dtype="bfloat16", gpu="h100", num_devices=1):
@@ -99,7 +101,7 @@ def test_a_strided_pointwise_convolution_trains(side, strides, dtype):
         return conv3d(hidden, kernel, strides).sum() + conv3d(hidden, kernel).sum()
 
     program = compiled_gradient(shortcut, [(8, 4, side, side, 64), (1, 1, 1, 64, 128)], dtype)
-    assert "__cudnn$conv" in program
+    assert CUDNN_CONVOLUTION[dtype] in program
 
 
 def test_the_parts_of_image_vits_train():

@@ -28,6 +28,11 @@ PROGRAM = """HloModule jit_step
   ROOT %product = f32[1,1]{1,0} custom-call(%row, %row), custom_call_target="__cublas$lt$matmul"
 }
 
+%convolve (image: f32[4,8]) -> f32[4,4] {
+  %image = f32[4,8]{1,0} parameter(0)
+  ROOT %result = f32[4,4]{1,0} convolution(%image, %image), dim_labels=bf_oi->bf, convolution_kind=fprop
+}
+
 %body (rows: f32[4,8]) -> f32[4,8] {
   %rows = f32[4,8]{1,0} parameter(0)
   %zero = s32[] constant(0)
@@ -50,6 +55,7 @@ ENTRY %main (x: bf16[4,8], flag: pred[]) -> f32[4,8] {
   %matmul = (bf16[4,4]{1,0}, s8[16]{0}) custom-call(%x, %x), custom_call_target="__cublas$lt$matmul"
   %cast = f32[4,8]{1,0} fusion(%x), kind=kLoop, calls=%double, metadata={op_name="jit(step)/convert"}
   %wrapped = f32[1,1]{1,0} fusion(%cast), kind=kCustom, calls=%sliced_matmul
+  %convolved = f32[4,4]{1,0} fusion(%cast), kind=kCustom, calls=%convolve
   %loop = f32[4,8]{1,0} while(%cast), body=%body, backend_config={"known_trip_count":{"n":"3"}}
   ROOT %either = f32[4,8]{1,0} conditional(%flag, %loop, %loop), branch_computations={%copying, %passing}
 }
@@ -63,6 +69,7 @@ def test_each_kernel_is_counted_with_its_launches_and_bytes():
         "matmul": (1, 64 + 64 + 32 + 16, True),  # Both operands, the result and the workspace.
         "cast": (1, 64 + 128, False),
         "wrapped": (1, 32 + 4, True),
+        "convolved": (1, 128 + 64, True),
         "read": (3, 32 + 4 + 32, False),  # One row and the index are read, and the row is written.
         "write": (3, 32 + 4 + 32, False),  # In place, so the other rows stay where they are.
         "copied": (0.5, 128 + 128, False),
