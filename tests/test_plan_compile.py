@@ -50,7 +50,8 @@ def assert_compiles_and_fits(output):
     "arguments",
     [
         "perceiver/imagenet --config.batch_size=8",
-        "morphmlp/kinetics400 --config.batch_size=8",
+        # A stage's blocks are alike, and all 19 would take several minutes to compile.
+        "morphmlp/kinetics400 --config.batch_size=8 --config.backbone.depths=(1,1,2,1)",
         "cvrl/pretrain_kinetics400 --config.batch_size=8",
         "vivit/kinetics400 --devices 8 --config.fsdp=4",
         "vivit/kinetics400:factorised_encoder --config.batch_size=8",
